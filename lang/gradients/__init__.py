@@ -1,0 +1,1 @@
+"""`grad`: reverse-mode differentiation, as a transformation of the IR."""

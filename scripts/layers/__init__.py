@@ -1,0 +1,1 @@
+"""Layers of neural networks, sourced as `dmlrt/layers/NAME.dml`."""
