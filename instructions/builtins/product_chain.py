@@ -2,28 +2,15 @@
 
 from __future__ import annotations
 
-import functools
-import math
 from itertools import pairwise
-from typing import NamedTuple, TypeAlias
 
+from ...lang.chain_order import Order, cheapest_order
 from ...lang.types import Shape
 from ..registry import builtin
 from ..session import Session
 from ..shapes import Shaped
 from ..values import Matrix
 from .products import product_shape
-
-#: A factor's position, or the two parts whose product this is.
-_Order: TypeAlias = "int | tuple[_Order, _Order]"
-# A multiplication in a sparse kernel, or a cell written to memory, costs about this many in BLAS.
-_UNTUNED_COST = 10
-
-
-class _Plan(NamedTuple):
-    cost: float
-    density: float
-    order: _Order
 
 
 def _chain_shape(transposed: str, *factors: Shaped) -> Shape:
@@ -50,7 +37,7 @@ def chain(session: Session, transposed: str, *factors: Matrix) -> Matrix:
 
 
 def _compute(
-    session: Session, order: _Order, transposed: str, factors: tuple[Matrix, ...]
+    session: Session, order: Order, transposed: str, factors: tuple[Matrix, ...]
 ) -> tuple[Matrix, bool]:
     if isinstance(order, int):
         return factors[order], transposed[order] == "t"
@@ -61,26 +48,3 @@ def _compute(
 def _density(X: Matrix) -> float:
     non_zeros = getattr(X, "nnz", None)
     return 1.0 if non_zeros is None else non_zeros / max(1, X.shape[0] * X.shape[1])
-
-
-@functools.lru_cache(maxsize=256)
-def cheapest_order(sizes: tuple[int, ...], densities: tuple[float, ...]) -> _Order:
-    """Factor k is `sizes[k]` by `sizes[k + 1]`. Of equal orders, left to right wins."""
-    best = {(k, k + 1): _Plan(0, density, k) for k, density in enumerate(densities)}
-    for length in range(2, len(sizes)):
-        for start in range(len(sizes) - length):
-            stop = start + length
-            plans = (
-                _joined(best[start, cut], best[cut, stop], sizes[start] * sizes[stop], sizes[cut])
-                for cut in range(stop - 1, start, -1)
-            )
-            best[start, stop] = min(plans, key=lambda plan: plan.cost)
-    return best[0, len(densities)].order
-
-
-def _joined(left: _Plan, right: _Plan, cells: int, inner: int) -> _Plan:
-    share = left.density * right.density
-    density = 1.0 if max(left.density, right.density) == 1 else -math.expm1(-share * inner)
-    work = cells * inner * (1 if share == 1 else share * _UNTUNED_COST)
-    cost = left.cost + right.cost + work + cells * density * _UNTUNED_COST
-    return _Plan(cost, density, (left.order, right.order))
