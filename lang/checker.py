@@ -53,6 +53,22 @@ def check(function: ir.Function, *, runs_for_sure: bool) -> list[Diagnostic]:
     return problems
 
 
+def infer_again(function: ir.Function) -> None:
+    """Type the values afresh and in silence. An arm that `arm_taken` rules out is left as it is,
+    and must be removed."""
+    for statement in ir.walk(function.body):
+        if isinstance(statement, ir.Loop):
+            for phi in statement.phis:
+                phi.value.type = NOTHING
+    _Checker(skips_dead_arms=True).block(function.body)
+
+
+def arm_taken(branch: ir.If) -> int | None:
+    """The place of the arm that runs, if the condition is known."""
+    condition = branch.operands[0].type.constant
+    return int(not condition) if isinstance(condition, int | float) else None
+
+
 def _sure_to_run(block: ir.Block) -> Iterator[ir.Statement]:
     yield from (statement for statement in block.statements if isinstance(statement, ir.Fail))
     for statement in block.statements:
@@ -170,7 +186,8 @@ def convertible(declared: Kind) -> Kind:
 
 
 class _Checker:
-    def __init__(self) -> None:
+    def __init__(self, *, skips_dead_arms: bool = False) -> None:
+        self._skips_dead_arms = skips_dead_arms
         self.faults: dict[ir.Statement, Fault] = {}
 
     def block(self, block: ir.Block) -> None:
@@ -200,6 +217,13 @@ class _Checker:
                 raise Fault(statement.message)
             case ir.IsSet():
                 statement.results[0].type = Type(Kind.BOOLEAN)
+            case ir.Fit():
+                for result in statement.results:
+                    result.type = _fitted(statement.operands[0].type, statement.kind)
+            case ir.If() if self._skips_dead_arms and (side := arm_taken(statement)) is not None:
+                self.block(statement.blocks[side])
+                for phi in statement.phis:
+                    phi.value.type = phi.inputs[side].type
             case ir.If():
                 self.block(statement.then)
                 self.block(statement.otherwise)
@@ -231,6 +255,14 @@ class _Checker:
             if round >= _ROUNDS_BEFORE_WIDENING:
                 for phi in loop.phis:
                     phi.value.type = _ANY
+
+
+def _fitted(given: Type, declared: Kind) -> Type:
+    if given.kind.within(declared):
+        return given
+    if declared == Kind.DOUBLE and isinstance(given.constant, int):
+        return Type.of_constant(float(given.constant))
+    return Type(declared)
 
 
 def _widen(phis: list[ir.Phi], side: int) -> bool:

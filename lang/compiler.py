@@ -14,7 +14,7 @@ from .frame_cells import widen_arithmetic_on_cells
 from .idioms import IDIOMS
 from .liveness import drop_unread, plan_releases
 from .modules import Definition, Finder, Found, Module, Modules
-from .product_rewrites import PRODUCT_REWRITES
+from .optimiser import Optimiser
 from .rewrites import apply_rewrite
 from .signatures import Builtins
 from .statements import translate_function, translate_script
@@ -48,9 +48,11 @@ class Compiler:
         optimize: bool = True,
     ) -> None:
         self.modules = Modules(main, finder)
+        #: The functions that are ready to run.
         self.functions: dict[Definition, ir.Function] = {}
+        self._checked: dict[Definition, ir.Function] = {}
         self._environment = Environment(self.modules, builtins, arguments)
-        self._optimize = optimize
+        self._optimiser = Optimiser(self._environment, self._checked) if optimize else None
 
     def script(self, inputs: Mapping[str, Kind], outputs: Sequence[str]) -> Unit:
         """The script's statements. The user's functions are checked, called or not."""
@@ -87,14 +89,16 @@ class Compiler:
         problems = self._environment.problems
         new: dict[Definition, ir.Function] = {}
         pending = [*also, *callees(entry)]
-        self._finish(entry, runs_for_sure)
+        self._check(entry, runs_for_sure)
         for definition in pending:
-            if definition not in self.functions and definition not in new:
+            if definition not in self._checked and definition not in new:
                 new[definition] = translate_function(self._environment, definition)
-                self._finish(new[definition], False)
+                self._check(new[definition], False)
                 pending += callees(new[definition])
+        needed = []
         if not any(problem.severity == "error" for problem in problems):
-            self.functions.update(new)
+            self._checked.update(new)
+            needed = self._finish(entry)
         main = self.modules.main.source
         problems.sort(
             key=lambda each: (
@@ -103,16 +107,33 @@ class Compiler:
                 else (False, "", 0)
             )
         )
-        return Unit(entry, list(new.values()), list(dict.fromkeys(problems)))
+        return Unit(entry, needed, list(dict.fromkeys(problems)))
 
-    def _finish(self, function: ir.Function, runs_for_sure: bool) -> None:
+    def _check(self, function: ir.Function, runs_for_sure: bool) -> None:
+        """Settle what the function means, which is the same with and without the optimiser."""
         drop_unread(function)
         self._environment.problems += check(function, runs_for_sure=runs_for_sure)
         self._environment.problems += check_parfors(function)
         widen_arithmetic_on_cells(function, self._environment)
-        for name, rewrite in (IDIOMS | (PRODUCT_REWRITES if self._optimize else {})).items():
+        for name, rewrite in IDIOMS.items():
             apply_rewrite(name, rewrite, function, self._environment)
+
+    def _finish(self, entry: ir.Function) -> list[ir.Function]:
+        """Make the entry ready to run, and give the other functions that this takes."""
+        new: dict[Definition, ir.Function] = {}
+        pending = callees(self._ready(entry))
+        for definition in pending:
+            if definition not in self.functions and definition not in new:
+                new[definition] = self._ready(self._checked[definition])
+                pending += callees(new[definition])
+        self.functions.update(new)
+        return list(new.values())
+
+    def _ready(self, function: ir.Function) -> ir.Function:
+        if self._optimiser is not None:
+            function = self._optimiser.optimised(function)
         plan_releases(function)
+        return function
 
 
 def callees(function: ir.Function) -> list[Definition]:

@@ -39,10 +39,23 @@ class Source:
         return self.text[start : end if end >= 0 else None].rstrip("\r")
 
 
+class Caller(NamedTuple):
+    """A call of a function, which has left no frame if the function was inlined."""
+
+    function: str
+    span: Span
+
+
 class Span(NamedTuple):
     source: Source
     start: int
     end: int
+    #: The call that this copy of a function's text was inlined for.
+    inlined: Caller | None = None
+
+    def callers(self) -> list[Caller]:
+        """The inlined calls that lead here, from the innermost."""
+        return [self.inlined, *self.inlined.span.callers()] if self.inlined else []
 
     @property
     def line(self) -> int:

@@ -114,6 +114,17 @@ class RequireSet(Statement):
 
 
 @dataclass(slots=True, eq=False)
+class Fit(Statement):
+    """Converts an argument or a result of an inlined function to its declared kind, or fails.
+    Without a result it only checks."""
+
+    kind: Kind
+    function: str
+    variable: str
+    is_result: bool
+
+
+@dataclass(slots=True, eq=False)
 class Fail(Statement):
     """A call that cannot work. As in SystemDS, it does no harm on a path that is not taken."""
 
@@ -208,6 +219,15 @@ def walk(block: Block) -> Iterator[Statement]:
         yield statement
         for inner in reversed(statement.blocks):
             pending += inner.statements[::-1]
+
+
+def blocks_of(function: Function) -> list[Block]:
+    """Every block of a function, each before those inside it."""
+    blocks = [function.body]
+    for block in blocks:
+        for statement in block.statements:
+            blocks += statement.blocks
+    return blocks
 
 
 def made_by(statement: Statement) -> list[Value]:

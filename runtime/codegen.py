@@ -175,6 +175,11 @@ class _Writer:
                 self._assign(statement, f"yield from {evaluate}(s, {site}, {_listed(operands)})")
             case ir.RequireSet():
                 self._require_set(operands[0], statement.message)
+            case ir.Fit(kind=kind, function=callee, variable=name, is_result=is_result):
+                fitted = self._fitted(
+                    statement.operands[0], kind, callee, name, is_result=is_result
+                )
+                self._assign(statement, fitted)
             case ir.Fail():
                 self._assign(statement, self._failing(statement.message))
             case ir.IsSet():

@@ -9,11 +9,18 @@ from collections.abc import Iterable, Iterator
 from ..instructions.spelling import scalar_text
 from ..lang import ir
 from ..lang.compiler import Unit
+from ..lang.errors import Span
 from ..lang.ownership import Ownership
 from ..lang.types import size_text
 from .lowering import Lowering
 
-_NAMES = {ir.Eval: "eval", ir.RequireSet: "require", ir.IsSet: "exists", ir.Fail: "fail"}
+_NAMES = {
+    ir.Eval: "eval",
+    ir.RequireSet: "require",
+    ir.Fit: "convert",
+    ir.IsSet: "exists",
+    ir.Fail: "fail",
+}
 
 
 def explain(unit: Unit, lowering: Lowering) -> str:
@@ -22,6 +29,15 @@ def explain(unit: Unit, lowering: Lowering) -> str:
         lines += _Listing(function, lowering).lines()
     lines += (f"{each.severity}: {each.span}: {each.message}" for each in unit.problems)
     return "\n".join(lines)
+
+
+def _outermost(span: Span) -> Span:
+    """The place in the function that is listed, which for inlined text is that of the call."""
+    return span.callers()[-1].span if span.inlined else span
+
+
+def _origin(span: Span) -> str:
+    return f"  ({span.inlined.function}, line {span.line})" if span.inlined else ""
 
 
 class _Listing:
@@ -39,15 +55,19 @@ class _Listing:
         yield from self._block(function.body, 0)
         if function.results:
             yield f"{'':16}return {self._list(function.results)}"
-        for name, span in sorted(function.rewrites, key=lambda each: each[1].start):
-            yield f"{span.line:>6}  rewrite {name}"
+        fired = sorted(function.rewrites, key=lambda each: _outermost(each[1]).start)
+        yield from dict.fromkeys(
+            f"{_outermost(span).line:>6}  rewrite {name}{_origin(span)}" for name, span in fired
+        )
 
     def _name(self, value: ir.Value) -> str:
         constant = value.type.constant
         if value.literal:
             if isinstance(constant, str):
                 return json.dumps(constant[:40], ensure_ascii=False)
-            return scalar_text(constant) if isinstance(constant, int | float) else "unset"
+            if isinstance(constant, tuple):
+                return json.dumps(constant[:8], ensure_ascii=False)
+            return "unset" if constant is None else scalar_text(constant)
         if value not in self._names:
             version = self._versions[value.name]
             self._versions[value.name] += 1
@@ -70,7 +90,7 @@ class _Listing:
     def _statement(self, statement: ir.Statement, depth: int) -> Iterator[str]:
         def line(text: str, device: str = "", deeper: int = 0) -> Iterator[str]:
             if text:
-                yield f"{statement.span.line:>6}  {device:<7} {'  ' * (depth + deeper)}{text}"
+                yield f"{_outermost(statement.span).line:>6}  {device:<7} {'  ' * (depth + deeper)}{text}"
 
         if isinstance(statement, ir.If):
             headers = f"if {self._list(statement.operands)}", "else"
@@ -92,7 +112,7 @@ class _Listing:
             yield from line(self._passing(statement, 1), deeper=1)
         else:
             device = self._lowering.device(statement) if isinstance(statement, ir.Apply) else ""
-            yield from line(self._simple(statement), device)
+            yield from line(self._simple(statement) + _origin(statement.span), device)
 
     def _simple(self, statement: ir.Statement) -> str:
         operands = list(map(self._name, statement.operands))

@@ -9,7 +9,7 @@ from __future__ import annotations
 import traceback
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import groupby, pairwise
+from itertools import groupby, zip_longest
 from types import FrameType
 from typing import NamedTuple
 
@@ -81,11 +81,13 @@ def _operands(active: _Active) -> tuple[str, ...]:
 
 
 def _call_chain(active: list[_Active]) -> list[str]:
-    calls = [
-        (callee.code.function.name, caller.span)
-        for caller, callee in pairwise(active)
-        if isinstance(caller.statement, ir.Call | ir.Eval)
-    ]
+    calls: list[tuple[str, str]] = []
+    for frame, inner in zip_longest(active, active[1:]):
+        is_call = inner and isinstance(frame.statement, ir.Call | ir.Eval)
+        if is_call or not inner:  # the others are the frames that run a parfor
+            calls += ((name, str(span)) for name, span in reversed(frame.span.callers()))
+        if is_call:
+            calls.append((inner.code.function.name, str(frame.span)))
     lines = []
     for (name, span), repeats in groupby(reversed(calls)):
         times = len(list(repeats))

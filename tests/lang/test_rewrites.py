@@ -7,6 +7,7 @@ import scipy.sparse
 import dmlrt
 from dmlrt.cli import main
 from dmlrt.instructions.builtins.product_chain import cheapest_order
+from dmlrt.lang.product_rewrites import PRODUCT_REWRITES
 from support.dml import failure, printed
 
 SETUP = """
@@ -57,7 +58,9 @@ AGGREGATE = "aggregate-product"
 def test_rewrites_fire_where_they_should_and_change_nothing(script, fired, capsys):
     assert main(["-s", SETUP + script + "\ns = list(R)", "-explain"]) == 0
     lines = capsys.readouterr().out.splitlines()
-    assert {line.split()[-1] for line in lines if " rewrite " in line} == fired
+    assert {line.split()[2] for line in lines if " rewrite " in line} & set(
+        PRODUCT_REWRITES
+    ) == fired
     results = [
         dmlrt.run(SETUP + script, outputs=["R"], config=dmlrt.Config.from_dict({"optimize": on}))
         for on in (True, False)
