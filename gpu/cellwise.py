@@ -10,22 +10,23 @@ import numpy as np
 
 from .array import DeviceArray
 from .kernels import Kernel
+from .scalars import Number, passed
 
 if TYPE_CHECKING:
     from .context import GPUContext
 
 # How an operand is passed and read: a number, a matrix laid out as the result is, or any other.
 NUMBER, ALIGNED, STRIDED = "n", "a", "s"
-_PARAMETERS = {NUMBER: "double {0}_given", ALIGNED: "const T* {0}_given"}
+_PARAMETERS = {NUMBER: "const double* {0}_at, double {0}_given", ALIGNED: "const T* {0}_given"}
 _PARAMETERS[STRIDED] = _PARAMETERS[ALIGNED]
 _READS = {
-    NUMBER: "{0}_given",
+    NUMBER: "number_of({0}_at, {0}_given)",
     ALIGNED: "{0}_given[i]",
     STRIDED: "{0}_given[i / cols * {0}_down + i % cols * {0}_across]",
 }
 _MOST_LAYOUTS = 1024
 
-Operand: TypeAlias = DeviceArray | float
+Operand: TypeAlias = DeviceArray | Number
 #: None for a number; for a matrix, its shape and whether it is stored by columns.
 _Layout: TypeAlias = tuple[tuple[int, ...], bool] | None
 
@@ -69,7 +70,7 @@ def map_cells(gpu: GPUContext, expression: str, operands: Sequence[Operand]) -> 
             given.append(operand.address)
         else:
             key.append(None)
-            given.append(operand)
+            given += passed(operand)
     prepared = gpu.prepared_launches.get(tuple(key))
     if prepared is None:
         if len(gpu.prepared_launches) >= _MOST_LAYOUTS:

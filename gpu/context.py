@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from .array import BFLOAT16, DeviceArray
-from .errors import GPUError
+from .errors import GPUError, NotCapturable
 from .kernels import Kernel, Launcher, cached_binary
 from .memory import MOVABLE_KINDS, MemoryFigures, MemoryManager
 from .nvidia.cublas import Cublas
@@ -62,16 +62,34 @@ class GPUContext(Owner):
 
     @cached_property
     def cublas(self) -> Cublas:
-        return self._open(Cublas)
+        return self._open(partial(Cublas, gpu=self))
 
     @cached_property
     def cudnn(self) -> Cudnn:
         return self._open(Cudnn)
 
-    @cached_property
+    @property
     def arrays(self) -> CupyBridge:
         """The way to CuPy and back."""
+        if self.capturing:
+            raise NotCapturable("it goes through CuPy")
+        return self._bridge
+
+    @cached_property
+    def _bridge(self) -> CupyBridge:
         return self._loader.array_bridge(self)
+
+    @property
+    def capturing(self) -> bool:
+        """Whether work goes into a graph, and so has not run when its call returns."""
+        return self.driver.capture is not None
+
+    def touching(
+        self, reads: Iterable[DeviceArray | None], writes: Iterable[DeviceArray | None]
+    ) -> AbstractContextManager[None]:
+        """Around a library's call: all that it uses. A graph may then run other work beside it."""
+        read, written = ((a.address for a in each if a is not None) for each in (reads, writes))
+        return self.driver.touching(read, written)
 
     def empty(
         self, shape: tuple[int, ...], dtype: DTypeLike | None = None, kind: str = "matrix"
@@ -208,7 +226,7 @@ class GPUContext(Owner):
             return
         self._launchers.clear()
         self.prepared_launches.clear()
-        for name in ("cublas", "cudnn", "arrays"):
+        for name in ("cublas", "cudnn", "_bridge"):
             vars(self).pop(name, None)
         self.require_open().callback(self.plans.clear)
         with self.driver.current():

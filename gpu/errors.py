@@ -35,3 +35,7 @@ class LibraryError(GPUError):
 
 class NotSupported(LibraryError):
     """The library refuses this problem with this algorithm. Another one may serve."""
+
+
+class NotCapturable(GPUError):
+    """Work that a graph cannot hold. The message completes "it runs as instructions because"."""

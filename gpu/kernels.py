@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import hashlib
-import os
 import re
-import tempfile
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from . import disk_cache
 from .errors import GPUError
 
 if TYPE_CHECKING:
@@ -38,6 +34,7 @@ typedef long long index_t;
 #define FOR_EACH(i, count) \
   for (index_t i = blockIdx.x * (index_t)blockDim.x + threadIdx.x; i < (count); \
        i += gridDim.x * (index_t)blockDim.x)
+template <class V> __device__ inline V number_of(const V* at, V given) { return at ? *at : given; }
 """
 
 
@@ -46,7 +43,8 @@ class Kernel:
 
     The text may use `T`, the type of the cells; `index_t`, of 64 bits; `FOR_EACH(i, count)`, a
     loop that the grid shares; and `DYNAMIC_SHARED(type, name)`. `defines` are the defaults of
-    its macros.
+    its macros. A graph orders kernels by their pointer parameters: a kernel reaches no other
+    memory, and only reads through a `const` one.
     """
 
     def __init__(self, name: str, source: str, **defines: object) -> None:
@@ -62,14 +60,16 @@ class Kernel:
         return f"{_PRELUDE}typedef {C_TYPES[dtype]} T;\n{macros}{self.source}"
 
     def formats(self, dtype: np.dtype[Any]) -> str:
-        """A `struct` code for each parameter."""
+        """A `struct` code for each parameter, but R for a pointer that is only read."""
         found = re.search(rf"(?:KERNEL|__global__)[^;{{]*?\b{self.name}\(([^)]*)\)", self.source)
         if found is None:
             raise GPUError(f"the text of the kernel {self.name} does not define it")
         codes = {**_STRUCT_CODES, "T": _STRUCT_CODES[C_TYPES[dtype]]}
         return "".join(
-            "P" if "*" in parameter else codes[" ".join(parameter.split()[:-1])]
-            for parameter in found[1].replace("const ", "").split(",")
+            ("R" if parameter.split()[0] == "const" else "P")
+            if "*" in parameter
+            else codes[" ".join(parameter.replace("const ", "").split()[:-1])]
+            for parameter in found[1].split(",")
         )
 
 
@@ -77,7 +77,9 @@ class Launcher:
     """A compiled kernel. A pointer argument is an array, an address or None."""
 
     def __init__(self, driver: Driver, binary: bytes, name: str, formats: str) -> None:
-        self._prepare = functools.partial(driver.prepare_launch, driver.load(binary, name), formats)
+        #: The driver's handle.
+        self.function = driver.load(binary, name)
+        self._prepare = functools.partial(driver.prepare_launch, self.function, formats)
         self._launch = self._prepare()
         self._stream = driver.stream
         self._most_blocks = driver.processors * _BLOCKS_PER_PROCESSOR
@@ -119,27 +121,9 @@ def _plain(arguments: tuple[Any, ...]) -> list[Any]:
 
 
 def cached_binary(key: str, compile: Callable[[], bytes]) -> bytes:
-    """Machine code from the disk, or else compiled and stored. A bad cache only costs time."""
-    name = hashlib.sha256(key.encode()).hexdigest()
-    with contextlib.suppress(OSError, RuntimeError):
-        stored = (_cache_folder() / name).read_bytes()
-        # The driver trusts what it loads, so damage must be found here.
-        if stored[:32] == _seal(name, stored[32:]):
-            return stored[32:]
-    binary = compile()
-    with contextlib.suppress(OSError, RuntimeError):
-        folder = _cache_folder()
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            draft = Path(scratch, name)
-            draft.write_bytes(_seal(name, binary) + binary)
-            draft.replace(folder / name)
+    """Machine code from the disk, or else compiled and stored."""
+    binary = disk_cache.read("kernels", key)
+    if binary is None:
+        binary = compile()
+        disk_cache.write("kernels", key, binary)
     return binary
-
-
-def _seal(name: str, binary: bytes) -> bytes:
-    return hashlib.sha256(name.encode() + binary).digest()
-
-
-def _cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "dmlrt", "kernels")

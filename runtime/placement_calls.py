@@ -11,6 +11,7 @@ from ..gpu.array import DeviceArray
 from ..gpu.context import GPUContext
 from ..gpu.copying import by_rows
 from ..gpu.errors import GPUError
+from ..gpu.scalars import DeviceScalar
 from ..gpu.sparse import DeviceSparse, as_dense
 from ..instructions.gpu.calling import Deferred, traits_of
 from ..instructions.registry import Builtin, Kernel, context_of
@@ -21,7 +22,7 @@ from ..lang.types import PYTHON_TYPES, SCALAR_KINDS, Kind
 from .placement_copies import Copies
 
 _ON_DEVICE, _ON_HOST, _AS_IS = range(3)
-NO_MATRIX = frozenset([*SCALAR_KINDS, tuple, type(None)])
+NO_MATRIX = frozenset([*SCALAR_KINDS, DeviceScalar, tuple, type(None)])
 
 
 def as_fault(failure: GPUError) -> Fault:
@@ -131,7 +132,7 @@ class GpuCall:
 
 
 def _converted(value: Any, kind: Kind, as_matrix: Kernel) -> Any:
-    if value is None or is_sparse(value):
+    if value is None or type(value) is DeviceScalar or is_sparse(value):
         return value
     if getattr(value, "shape", ()):
         return as_matrix(value)

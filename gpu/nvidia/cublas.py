@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from ctypes import c_double, c_float, c_int, c_void_p
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,9 +13,13 @@ from ..array import BFLOAT16
 from ..errors import GPUError, OutOfDeviceMemory
 from .library import Library, Loader, Prototype
 
+if TYPE_CHECKING:
+    from ..context import GPUContext
+
 _CREATE = Prototype("cublasCreate_v2", "ptr*")
 _DESTROY = Prototype("cublasDestroy_v2", "ptr")
 _SET_STREAM = Prototype("cublasSetStream_v2", "ptr ptr")
+_SET_WORKSPACE = Prototype("cublasSetWorkspace_v2", "ptr ptr size")
 _VERSION = Prototype("cublasGetVersion_v2", "ptr int*")
 _STATUS_STRING = Prototype("cublasGetStatusString", "int", returns="str")
 _GEMM = Prototype(
@@ -21,9 +27,12 @@ _GEMM = Prototype(
     "ptr int int int64 int64 int64 ptr ptr int int64 ptr int int64 ptr ptr int int64 int int",
 )
 
+# A product that is split along its inner side keeps several partial results.
+_MOST_SPLITS, _LEAST_WORKSPACE, _MOST_WORKSPACE = 16, 2**20, 2**25
 _ALLOCATION_FAILED = 3
 _DEFAULT_ALGORITHM = -1
 _FLOAT, _DOUBLE = 0, 1
+_RESULT_BYTES = {_FLOAT: 4, _DOUBLE: 8}
 _DATA_TYPES = {np.dtype("f4"): _FLOAT, np.dtype("f8"): _DOUBLE, np.dtype("f2"): 2, BFLOAT16: 14}
 _COMPUTE_FLOAT, _COMPUTE_DOUBLE, _COMPUTE_TF32 = 68, 70, 77
 
@@ -33,8 +42,9 @@ class Cublas(Library):
 
     name = "cublas"
 
-    def __init__(self, loader: Loader, stream: int) -> None:
+    def __init__(self, loader: Loader, stream: int, gpu: GPUContext) -> None:
         super().__init__(loader)
+        self._gpu = gpu
         self._gemm = self.function(_GEMM)
         self._floats: tuple[Any, Any] = (c_float * 1)(), (c_float * 1)()
         self._doubles: tuple[Any, Any] = (c_double * 1)(), (c_double * 1)()
@@ -62,11 +72,13 @@ class Cublas(Library):
         alpha: float,
         beta: float,
         tf32: bool,
+        a_lead: int = 0,
     ) -> None:
         """`out = alpha * a @ b + beta * out`, for an m x k and a k x n matrix.
 
         An operand is its address and whether it is stored by columns. `out` is stored by rows,
-        in double for double operands, and else in single.
+        in double for double operands, and else in single. `a_lead` is the cells from one stored
+        line of `a` to the next, if it is a part of a wider matrix.
         """
         m, k, n = sizes
         operand_type = _DATA_TYPES[dtype]
@@ -78,14 +90,32 @@ class Cublas(Library):
         scale[0], keep[0] = alpha, beta
         self.calls[_GEMM.name] += 1
         # cuBLAS stores by columns, so it is asked for the transpose: out' = b' a'.
-        status = self._gemm(
+        arguments = (
             self._handle, b[1], a[1], n, m, k, scale,
             b[0], operand_type, (k or 1) if b[1] else n,
-            a[0], operand_type, m if a[1] else (k or 1),
+            a[0], operand_type, a_lead or (m if a[1] else (k or 1)),
             keep, out, out_type, n, compute, _DEFAULT_ALGORITHM,
         )  # fmt: skip
+        if self._gpu.driver.capture is None:
+            status = self._gemm(*arguments)
+        else:
+            with self._in_graph([a[0], b[0]], out, m * n * _RESULT_BYTES[out_type]):
+                status = self._gemm(*arguments)
         if status:
             raise self.error(_GEMM.name, status)
+
+    @contextmanager
+    def _in_graph(self, reads: Sequence[int], out: int, out_bytes: int) -> Iterator[None]:
+        """Products of a graph may run side by side, so each has a workspace of its own."""
+        driver = self._gpu.driver
+        size = min(max(_MOST_SPLITS * out_bytes, _LEAST_WORKSPACE), _MOST_WORKSPACE)
+        with self._gpu.allocate(size, "workspace") as workspace:
+            self.call(_SET_WORKSPACE, self._handle, workspace, size)
+            try:
+                with driver.touching(reads, [out, workspace.address]):
+                    yield
+            finally:
+                self.call(_SET_STREAM, self._handle, driver.stream)  # back to cuBLAS's own
 
     def close(self) -> None:
         self.call(_DESTROY, self._handle)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import struct
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from ctypes import c_char_p, c_float, c_int, c_size_t, c_void_p
 
-from ..errors import GPUError, GPUUnavailable, LibraryError, OutOfDeviceMemory
+from ..errors import GPUError, GPUUnavailable, LibraryError, NotCapturable, OutOfDeviceMemory
+from .graphs import Capture
 from .library import Library, Loader, Prototype
 
 _INIT = Prototype("cuInit", "uint")
@@ -46,6 +47,7 @@ _NON_BLOCKING = 1
 _PROCESSOR_COUNT, _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 16, 75, 76
 # CUlaunchConfig: grid, block, shared bytes, stream, and no attributes.
 _LAUNCH_CONFIG = ("I", "I", "I", "I", "I", "I", "I4x", "P16x")
+_IN_STREAM_ORDER = nullcontext()
 
 
 class Driver(Library):
@@ -58,6 +60,8 @@ class Driver(Library):
     def __init__(self, loader: Loader, index: int) -> None:
         super().__init__(loader)
         self.index = index
+        #: Set while the stream's work goes into a graph.
+        self.capture: Capture | None = None
         self._device = self._find_device()
         self.capability = (self._attribute(_CAPABILITY_MAJOR), self._attribute(_CAPABILITY_MINOR))
         self.processors = self._attribute(_PROCESSOR_COUNT)
@@ -127,24 +131,34 @@ class Driver(Library):
         """Give memory back, once the card has finished all work that may use it."""
         self.call(_FREE, address)
 
+    def touching(self, reads: Iterable[int], writes: Iterable[int]) -> AbstractContextManager[None]:
+        """Says by addresses all that the work inside uses. See Note [Order in a graph]."""
+        return self.capture.touching(reads, writes) if self.capture else _IN_STREAM_ORDER
+
     def upload(self, target: int, host: int, size: int) -> None:
+        self._refuse_in_capture("it sends cells from the host")
         self.call(_UPLOAD, target, host, size, self.stream)
 
     def download(self, host: int, source: int, size: int) -> None:
+        self._refuse_in_capture("it needs cells on the host")
         self.call(_DOWNLOAD, host, source, size, self.stream)
         self.synchronize()
 
     def copy(self, target: int, source: int, size: int) -> None:
-        self.call(_COPY, target, source, size, self.stream)
+        with self.touching([source], [target]):
+            self.call(_COPY, target, source, size, self.stream)
 
     def zero(self, target: int, size: int) -> None:
-        self.call(_SET_BYTES, target, 0, size, self.stream)
+        with self.touching([], [target]):
+            self.call(_SET_BYTES, target, 0, size, self.stream)
 
     def synchronize(self) -> None:
+        self._refuse_in_capture("it waits for the GPU")
         self.call(_STREAM_SYNCHRONIZE, self.stream)
 
     def milliseconds(self, work: Callable[[], object]) -> float:
         """How long the card takes over what `work` puts on the stream."""
+        self._refuse_in_capture("it times the GPU")
         with ExitStack() as stack:
             start, end = self._event(stack), self._event(stack)
             self.call(_EVENT_RECORD, start, self.stream)
@@ -165,10 +179,11 @@ class Driver(Library):
     ) -> Callable[..., None]:
         """A function of `*grid, *block, shared_bytes, stream, *parameters`, less those `fixed`.
 
-        `formats` has a `struct` code for each parameter. All that the driver reads lies in one
-        buffer, in which a launch rewrites only what varies.
+        `formats` has a code of `Kernel.formats` for each parameter. All that the driver reads lies
+        in one buffer, in which a launch rewrites only what varies.
         """
-        codes = [*_LAUNCH_CONFIG, *(f"{code}{8 - struct.calcsize(code)}x" for code in formats)]
+        packed = formats.replace("R", "P")
+        codes = [*_LAUNCH_CONFIG, *(f"{code}{8 - struct.calcsize(code)}x" for code in packed)]
         head, tail = "".join(codes[: len(fixed)]), struct.Struct("".join(codes[len(fixed) :]))
         start, end = struct.calcsize(head), struct.calcsize("".join(codes))
         buffer = (ctypes.c_uint64 * (end // 8 + len(formats)))()
@@ -180,7 +195,13 @@ class Driver(Library):
 
         def launch(*values: float) -> None:
             pack(buffer, start, *values)
-            if status := native(config, kernel, pointers, None):
+            if self.capture is None:
+                status = native(config, kernel, pointers, None)
+            else:
+                given = list(zip(formats, buffer[end // 8 - len(formats) : end // 8], strict=True))
+                with self.touching(*([at for f, at in given if f == use] for use in "RP")):
+                    status = native(config, kernel, pointers, None)
+            if status:
                 raise self.error(_LAUNCH.name, status)
 
         return launch
@@ -201,6 +222,10 @@ class Driver(Library):
         text = c_char_p()
         self.function(_ERROR_STRING)(status, text)
         return (text.value or b"unknown error").decode()
+
+    def _refuse_in_capture(self, reason: str) -> None:
+        if self.capture is not None:
+            raise NotCapturable(reason)
 
     def _event(self, stack: ExitStack) -> int:
         event = self._create(_EVENT_CREATE, 0)

@@ -45,6 +45,9 @@ class Replays(Owner):
         """As the library's `call`, for arguments that are numbers or have an address."""
         plain = tuple([getattr(argument, "address", argument) for argument in arguments])
         key = prototype, plain
+        if self._driver.capture is not None:  # it becomes part of a larger graph
+            self._library.call(prototype, *plain)
+            return
         if key in self._graphs:
             self._library.calls[prototype.name] += 1
         elif not (self._is_due(key) and self._capture(prototype, plain)):

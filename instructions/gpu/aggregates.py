@@ -11,6 +11,7 @@ from ...gpu.cellwise import map_cells
 from ...gpu.context import GPUContext
 from ...gpu.copying import full
 from ...gpu.kernels import Kernel
+from ...gpu.scalars import number_in
 from ...gpu.sparse import DeviceSparse
 from ...gpu.sparse_products import sparse_times_dense
 from ..builtins import cumulative
@@ -26,7 +27,7 @@ def _attach(name: str, reduce: Reduction, axis: int | None) -> None:
         if 0 in X.shape:
             return NotImplemented
         result = reduce(gpu, X, axis)
-        return result.to_host().item() if axis is None else result
+        return number_in(gpu, result) if axis is None else result
 
     (record,) = (
         form for form in builtin_table()[name] if form.declaration.startswith(f"{name}(matrix X) ")

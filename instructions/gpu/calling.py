@@ -24,6 +24,9 @@ class Traits:
     as_is: tuple[str, ...] = ()
     #: The parameters whose matrices it wants on the host.
     on_host: tuple[str, ...] = ()
+    #: The parameters whose numbers it also takes as a `DeviceScalar`. A graph has any other number
+    #: built in, and so serves only while that stays the same.
+    numbers: tuple[str, ...] = ()
     #: These take the builtin's arguments and tell its cost, if that is not one pass over them:
     #: the cells that it makes, the multiplications that it does, the few cells that it touches.
     cells: Callable[..., int] | None = None

@@ -1,6 +1,7 @@
 """cuBLAS, and the parts of cuDNN that every algorithm uses."""
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from dmlrt.gpu.array import BFLOAT16
 
@@ -25,6 +26,11 @@ def cublasDestroy_v2(machine, handle):
 
 def cublasSetStream_v2(machine, handle, stream):
     machine.get(handle, "cublas").stream = stream
+    machine.get(handle, "cublas").workspace = None
+
+
+def cublasSetWorkspace_v2(machine, handle, address, size):
+    machine.get(handle, "cublas").workspace = machine.array(address, size, "u1")
 
 
 def cublasGetVersion_v2(machine, handle, out):
@@ -43,8 +49,10 @@ def cublasGemmEx_64(machine, handle, turn_a, turn_b, m, n, k, alpha, *rest):
     def by_columns(address, data_type, lead, rows, cols, turn=False):
         if turn:
             return by_columns(address, data_type, lead, cols, rows).T
-        assert lead == max(rows, 1)
-        return machine.array(address, (cols, rows), CUDA_TYPES[data_type]).T
+        assert lead >= max(rows, 1)
+        count = (cols - 1) * lead + rows if rows and cols else 0
+        cells = machine.array(address, count, CUDA_TYPES[data_type])
+        return as_strided(cells, (rows, cols), (cells.itemsize, lead * cells.itemsize))
 
     out = by_columns(*c, m, n)
     with np.errstate(all="ignore"):
