@@ -8,6 +8,8 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from .native.policy import Policy
+
 
 class Closeable(Protocol):
     def close(self) -> None: ...
@@ -21,6 +23,8 @@ class Session(Protocol):
 
     dtype: np.dtype[Any]
     threads: int
+    #: Says when to use a compiled kernel.
+    native: Policy
 
     def print(self, text: str) -> None:
         """Write a line of the script's output."""

@@ -110,17 +110,19 @@ def _on_threads(
         with np.errstate(all="ignore"):
             return run(worker, takewhile(lambda _: not abandoned.is_set(), iterations))
 
-    def start(iterations: range) -> tuple[Any, list[str]]:
+    def start(iterations: range) -> tuple[Any, RunSession, list[str]]:
         lines: list[str] = []
-        return pool.submit(work, session.for_worker(threads, lines), iterations), lines
+        worker = session.for_worker(threads, len(runs), lines)
+        return pool.submit(work, worker, iterations), worker, lines
 
     pool = ThreadPoolExecutor(workers, thread_name_prefix="dmlrt-parfor")
     try:
         with limited_blas(threads):
             started = deque(map(start, runs))
             while started:
-                future, lines = started.popleft()
+                future, worker, lines = started.popleft()
                 future.exception()
+                session.native.join(worker.native)
                 for line in lines:
                     session.print(line)
                 yield future.result()

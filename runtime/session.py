@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
+from ..instructions.native.policy import Policy
 from ..instructions.session import C
 from ..lang.errors import Fault
 
@@ -27,16 +28,18 @@ class RunSession:
         self.engine = engine = program.engine
         self.dtype = engine.dtype
         self.threads = engine.threads
+        self.native = Policy("when it pays" if engine.settings.optimize else "never")
         #: Where the last instruction ran. Placement sets it, for the statistics.
         self.last_device = "cpu"
         self._seeds = engine.seeds
         self._held_lines: list[str] | None = None
         self._kept: dict[Callable[[], Any], Any] = {}
 
-    def for_worker(self, threads: int, lines: list[str]) -> RunSession:
-        """A session for part of a parfor, which has its own seeds and prints into `lines`."""
+    def for_worker(self, threads: int, runs: int, lines: list[str]) -> RunSession:
+        """A session for one of a parfor's runs, with its own seeds, that prints into `lines`."""
         worker = copy.copy(self)
         worker.threads = threads
+        worker.native = self.native.branch(runs)
         worker._seeds = random.Random(self.next_seed())
         worker._held_lines = lines
         return worker
