@@ -9,6 +9,7 @@ MEMORY_KINDS = ("matrix", "workspace", "reserve", "dropout")
 FREE_POLICIES = ("lazy", "eager")
 EVICTION_POLICIES = ("lru", "mru", "lfu", "min_evict")
 CONVOLUTIONS = ("auto", "cudnn", "implicit")
+RNNS = ("auto", "cudnn", "persistent", "stepwise")
 PRECISIONS = ("double", "single", "tf32", "bf16", "half")
 
 
@@ -30,6 +31,8 @@ class GPUSettings:
     deterministic: bool = False
     #: "auto" for the fastest convolution, "cudnn" for cuDNN's fastest, or "implicit" for our own.
     convolution: str = "auto"
+    #: "auto" for the fastest recurrent algorithm, or the family to keep to.
+    rnn: str = "auto"
 
     def __post_init__(self) -> None:
         for kind in () if isinstance(self.free, str) else self.free:
@@ -38,6 +41,7 @@ class GPUSettings:
             require_choice("free", self.free_policy(kind), FREE_POLICIES)
         require_choice("eviction", self.eviction, EVICTION_POLICIES)
         require_choice("convolution", self.convolution, CONVOLUTIONS)
+        require_choice("rnn", self.rnn, RNNS)
         for name in ("index", "eager_above", "cache_limit"):
             if (getattr(self, name) or 0) < 0:
                 raise ValueError(f"{name} cannot be negative, but is {getattr(self, name)}")

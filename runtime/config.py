@@ -91,6 +91,7 @@ SETTINGS: dict[str, Callable[[Any], Any]] = {
     "gpu.eviction": _choice(*EVICTION_POLICIES),
     "gpu.deterministic": _flag,
     "gpu.convolution": _choice("auto", "cudnn", "implicit"),
+    "gpu.rnn": _choice("auto", "cudnn", "persistent", "stepwise"),
 }
 
 

@@ -60,6 +60,10 @@ class Loader:
             title = _TITLES.get(library, "the NVIDIA driver")
             raise GPUUnavailable(f"{title} is too old: it has no {prototype.name}") from None
 
+    def files(self) -> list[str]:
+        """Where the libraries that are open so far were found. The driver's has no path."""
+        return [opened._name for name, opened in self._opened.items() if name != "cuda"]
+
     def array_bridge(self, context: GPUContext) -> CupyBridge:
         from .cupy_bridge import CupyBridge
 

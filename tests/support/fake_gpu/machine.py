@@ -130,6 +130,9 @@ class FakeMachine:
 
         return call
 
+    def files(self):
+        return []
+
     def array_bridge(self, context):
         return NumpyBridge(self, context)
 
