@@ -1,0 +1,1 @@
+"""The models of gpu_steps.py, in DML and in PyTorch."""
