@@ -7,11 +7,16 @@
 The names below and those of `dmlrt.gpu.__all__` are public. All other modules are internal.
 """
 
-from dmlrt.lang.errors import DMLError
-from dmlrt.runtime.config import Config
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-from .embedding import LoadedScript, PreparedScript, Runtime, run, run_file
 from .version import __version__
+
+if TYPE_CHECKING:
+    from dmlrt.lang.errors import DMLError
+    from dmlrt.runtime.config import Config
+
+    from .embedding import LoadedScript, PreparedScript, Runtime, run, run_file
 
 __all__ = [
     "Config",
@@ -23,3 +28,18 @@ __all__ = [
     "run",
     "run_file",
 ]
+
+# Each name is imported when it is first used.
+_MODULES = {"Config": ".runtime.config", "DMLError": ".lang.errors"}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'dmlrt' has no attribute '{name}'")
+        found = getattr(import_module(_MODULES.get(name, ".embedding"), __name__), name)
+        globals()[name] = found
+        return found
+
+    def __dir__() -> list[str]:
+        return __all__
