@@ -11,6 +11,7 @@ from .dependencies import check_parfors
 from .errors import Diagnostic, DMLError
 from .expressions import Environment, Expressions
 from .frame_cells import widen_arithmetic_on_cells
+from .fusion.scheduling import gather_fusible
 from .idioms import IDIOMS
 from .liveness import drop_unread, plan_releases
 from .modules import Definition, Finder, Found, Module, Modules
@@ -132,6 +133,7 @@ class Compiler:
     def _ready(self, function: ir.Function) -> ir.Function:
         if self._optimiser is not None:
             function = self._optimiser.optimised(function)
+            gather_fusible(function)
         plan_releases(function)
         return function
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import product
@@ -11,10 +12,12 @@ from typing import Any, NamedTuple, Protocol
 from ..instructions.session import Site
 from ..lang import ir
 from ..lang.checker import CONDITION
+from ..lang.fusion.regions import Region, chooses_mask, split_into_regions
 from ..lang.modules import Definition
 from ..lang.ownership import Ownership, can_be_unshared
 from ..lang.types import Kind
 from . import calls
+from .fusion.specialising import Specialiser
 from .lowering import Lowering, Namespace, taking
 from .parfor import Carried, run_parfor
 
@@ -28,6 +31,7 @@ class Linker(Protocol):
     def python_name(self, function: ir.Function) -> str: ...
     def function_of(self, callee: Definition) -> ir.Function: ...
     def is_deep(self, function: ir.Function) -> bool: ...
+    def specialiser(self, region: Region, repeats: bool) -> Specialiser | None: ...
     def follows(self, function: ir.Function, statement: ir.Statement, builtin: str) -> bool: ...
     def evaluate(self, session: Any, statement: ir.Eval, name: Any, *operands: Any) -> Any: ...
 
@@ -58,7 +62,7 @@ class _Writer:
         self._refer = linker.namespace.refer
         self._ownership = Ownership(function)
         self._deep = linker.is_deep(function)
-        self._read = {value for each in ir.walk(function.body) for value in ir.read_by(each)}
+        self._read = Counter(value for s in ir.walk(function.body) for value in ir.read_by(s))
         self._read.update(function.results)
         self.locals: dict[ir.Value, str] = {}
         self.finished: list[list[tuple[str, ir.Statement | None]]] = []
@@ -145,8 +149,46 @@ class _Writer:
 
     def _block(self, block: ir.Block) -> None:
         self._release(block.released_first)
+        self._fusing(block.statements, self._shows_owned_memory)
+
+    def _shows_owned_memory(self, statement: ir.Statement) -> bool:
+        if not isinstance(statement, ir.Apply):
+            return bool(self._tracked(ir.made_by(statement)))
+        return bool(self._tracked(statement.operands)) and not self._ownership.makes_new(statement)
+
+    def _fusing(
+        self, statements: Sequence[ir.Statement], stays_out: Callable[[ir.Statement], bool]
+    ) -> None:
+        for part in split_into_regions(statements, self._read, stays_out):
+            if isinstance(part, Region):
+                self._region(part)
+            else:
+                self._statements([part])
+
+    def _region(self, region: Region) -> None:
+        """The region's plan for its inputs, if there is one, and else its statements."""
+        statements = region.statements
+        specialiser = self._linker.specialiser(region, self._repeats)
+        if specialiser is None:
+            self._statements(statements)
+            return
+        self._origin = statements[0]
+        inputs = _listed(self._texts(region.inputs))
+        with self._suite(f"if plan := {self._refer(specialiser.plan_for)}({inputs}):"):
+            self._emit(f"held = [{inputs}]")
+            self._release(region.last_read())
+            self._emit(f"[{_listed(self._texts(region.outputs))}] = plan.run(s, held)")
+            for statement in statements:
+                self._flag_results(statement)
+        with self._suite("else:"):
+            if any(map(chooses_mask, statements)):
+                self._fusing(statements, chooses_mask)
+            else:
+                self._statements(statements)
+
+    def _statements(self, statements: Iterable[ir.Statement]) -> None:
         repeats = self._repeats
-        for statement in block.statements:
+        for statement in statements:
             self._origin, self._repeats = statement, repeats or isinstance(statement, ir.Loop)
             match statement:
                 case ir.If():
@@ -236,6 +278,9 @@ class _Writer:
                 self._emit(f"{flag} = {flag} and not {self._refer(calls.is_collection)}({text})")
             unshared = self._refer(self._linker.lowering.unshared)
             self._emit(f"if {flag}: {text} = {unshared}({text}, {self._text(owner)})")
+        self._flag_results(statement)
+
+    def _flag_results(self, statement: ir.Statement) -> None:
         if tracked := self._tracked(statement.results):
             self._set_all(list(map(self._flag, tracked)), str(self._ownership.makes_new(statement)))
 

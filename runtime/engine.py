@@ -5,14 +5,15 @@ from __future__ import annotations
 import random
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..gpu.errors import GPUError, GPUUnavailable
 from ..instructions.blas_threads import limited_blas, usable_cores
+from ..instructions.native.policy import Mode
 from ..lang.errors import DMLError
 from .config import Settings
 from .library import Files
@@ -21,6 +22,7 @@ from .statistics import Statistics
 
 if TYPE_CHECKING:
     from ..gpu.context import GPUContext
+    from ..lang.fusion.targets import Target
     from .placement import Placement
 
 
@@ -39,8 +41,18 @@ class Engine:
             self.placement = placement.Placement(self.gpu, force=settings.force_gpu)
         self.statistics = Statistics(self.gpu) if keep_statistics else None
         self.lowering = Lowering(self.placement, self.statistics)
+        self.native_mode: Mode = "when it pays" if settings.optimize else "never"
         self._gpu_lock = threading.RLock()
         self._closed = False
+
+    @property
+    def plans_at_once(self) -> bool:
+        """Whether a region is planned when it is first met, however small its matrices are."""
+        return self.placement is not None or self.native_mode == "at once"
+
+    def fusion_target(self, operands: Sequence[Any]) -> Target | None:
+        """The device that is to run a region on operands like these."""
+        return None
 
     def running(self) -> AbstractContextManager[None]:
         """Held from taking a run's inputs until its outputs are handed out."""

@@ -35,10 +35,14 @@ class _Active(NamedTuple):
 
 def explain_failure(error: Exception, generated: Mapping[str, Generated]) -> DMLError:
     """`generated` is keyed by the file names of the code objects."""
-    active = []
+    from .fusion.plans import running_statement
+
+    active: list[_Active] = []
     for frame, line in traceback.walk_tb(error.__traceback__):
         if code := generated.get(frame.f_code.co_filename):
             active.append(_Active(code, code.origins[line - 1], frame))
+        elif active and (statement := running_statement(frame)):
+            active[-1] = active[-1]._replace(statement=statement)
     # An entry point made for `eval` or for Python has no text of its own.
     active = [each for each in active if each.code.function.name] or active
     problem = as_dml_error(error).diagnostic

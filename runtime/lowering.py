@@ -100,10 +100,14 @@ class Lowering:
 
     def by_name(self, name: str, count: int) -> Instruction:
         """The instruction that calls a builtin on `count` arguments, for its first result."""
+        return self._untimed.timed_by_name(name, count)
+
+    def timed_by_name(self, name: str, count: int) -> Instruction:
+        """The same, counted in the statistics."""
         if (name, count) not in self._by_name:
             site = Site((None,) * count, (True,), lambda _: False)
             forms = find_forms(builtin_table()[name], name, site.names, 1)
-            self._by_name[name, count] = self._untimed._dispatcher(name, forms, site)
+            self._by_name[name, count] = self._dispatcher(name, forms, site)
         return self._by_name[name, count]
 
     def _dispatcher(self, name: str, forms: Sequence[ir.Form], site: Site) -> Instruction:

@@ -13,6 +13,7 @@ from ..instructions.values import ListValue, Value, kind_of
 from ..lang import ir
 from ..lang.compiler import Compiler, Unit
 from ..lang.errors import Fault
+from ..lang.fusion.regions import Region
 from ..lang.modules import Definition, Found, Module
 from ..lang.types import Kind, Scalar
 from .call_graph import CallGraph
@@ -20,6 +21,7 @@ from .calls import DeepCall, drive
 from .codegen import Generated, generate
 from .engine import Engine
 from .failures import explain_failure
+from .fusion.specialising import Specialiser, is_small
 from .lowering import Namespace
 from .session import RunSession
 
@@ -106,6 +108,10 @@ class Program:
 
     def is_deep(self, function: ir.Function) -> bool:
         return self._graph.is_deep(function)
+
+    def specialiser(self, region: Region, repeats: bool) -> Specialiser | None:
+        pays = repeats or self.engine.plans_at_once or not is_small(region)
+        return Specialiser(region, self.engine) if pays and self.engine.settings.optimize else None
 
     def follows(self, function: ir.Function, statement: ir.Statement, builtin: str) -> bool:
         key = statement, builtin, len(self._generated)

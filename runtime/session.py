@@ -28,7 +28,7 @@ class RunSession:
         self.engine = engine = program.engine
         self.dtype = engine.dtype
         self.threads = engine.threads
-        self.native = Policy("when it pays" if engine.settings.optimize else "never")
+        self.native = Policy(engine.native_mode)
         #: Where the last instruction ran. Placement sets it, for the statistics.
         self.last_device = "cpu"
         self._seeds = engine.seeds

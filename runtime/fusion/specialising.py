@@ -1,0 +1,85 @@
+"""Finds the plan for the operands that a region meets, or makes it once that pays."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from ...instructions.registry import builtin_table
+from ...instructions.values import is_sparse, kind_of
+from ...lang.errors import Fault
+from ...lang.fusion.groups import Form
+from ...lang.fusion.regions import Region
+from ...lang.types import Kind
+
+if TYPE_CHECKING:
+    from ...lang.fusion.planner import Step
+    from ...lang.fusion.targets import FusedKernel, Target
+    from ..engine import Engine
+    from .plans import Plan
+
+# Planning a call costs about as much as running it on this many cells.
+_CELLS_WORTH_A_PLAN = 2**17
+# Running a call on no cells at all costs about as much as this many.
+_CELLS_OF_A_CALL = 2**10
+_MOST_SHAPES = 64
+
+
+def is_small(region: Region) -> bool:
+    """Whether it is known not to be worth a plan when it runs once."""
+    shapes = [each.type.shape for each in region.inputs if each.holds_memory]
+    return sum(math.prod(shape or [math.inf]) for shape in shapes) < _CELLS_WORTH_A_PLAN
+
+
+class Specialiser:
+    """One region's plans, by the types and shapes of its inputs. Any thread may call it."""
+
+    def __init__(self, region: Region, engine: Engine) -> None:
+        self._region, self._engine = region, engine
+        self._plans: dict[Any, Plan | None] = {}
+        self._cells_seen: dict[Any, int] = {}
+
+    def plan_for(self, *inputs: Any) -> Plan | None:
+        """None if the calls are to run as they are written."""
+        key = *map(type, inputs), *[getattr(each, "shape", None) for each in inputs]
+        if (plan := self._plans.get(key, self)) is not self:
+            return plan  # type: ignore[return-value]
+        if len(self._cells_seen) >= _MOST_SHAPES:
+            self._cells_seen.clear()
+            self._plans.clear()
+        cells = sum(shape[0] * shape[1] for shape in key[len(inputs) :] if shape)
+        self._cells_seen[key] = seen = self._cells_seen.get(key, 0) + cells + _CELLS_OF_A_CALL
+        if seen < _CELLS_WORTH_A_PLAN and not self._engine.plans_at_once:
+            return None
+        self._plans[key] = made = self._plan(inputs)
+        return made
+
+    def _plan(self, inputs: Sequence[Any]) -> Plan | None:
+        from ...lang.fusion.operations import Operations
+        from ...lang.fusion.planner import plan
+        from .plans import Plan
+
+        target = self._engine.fusion_target(inputs)
+        if target is None:
+            return None
+        if not all(kind_of(each).within(Kind.MATRIX | Kind.NUMBER) for each in inputs):
+            return None
+        forms = [Form(getattr(each, "shape", None) or None, is_sparse(each)) for each in inputs]
+        try:
+            operations = Operations(self._region, forms, builtin_table())
+        except Fault:  # which the calls raise themselves, in their place
+            return None
+        steps = [(step, self._kernel(target, step)) for step in plan(operations, target)]
+        if all(kernel is None for _, kernel in steps):
+            return None
+        by_name = self._engine.lowering.timed_by_name
+        return Plan(operations, steps, lambda op: by_name(op.builtin.name, len(op.arguments)))
+
+    def _kernel(self, target: Target, step: Step) -> FusedKernel | None:
+        kernel = target.kernel(step.groups) if step.groups else None
+        if kernel is None or self._engine.statistics is None:
+            return kernel
+        names = [each.builtin.name for each in step.operations]
+        name = names[0] if len(names) == 1 else f"fused {' '.join(dict.fromkeys(names))}"
+        return self._engine.statistics.timed(name, kernel)
