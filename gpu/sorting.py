@@ -1,18 +1,24 @@
 """Sorting and searching whole numbers.
 
-The sort is a bitonic network: it works in place, and what it does with equal keys repeats from
-run to run. CuPy's is quicker on long arrays, but would make every sparse script wait for CuPy.
+The sort goes through the keys' digits from the lowest. For each, a warp counts the digits in its
+stretch of the keys, a scan of all counts tells where they go, and the warp moves them there.
 """
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from . import scans
 from .array import DeviceArray
-from .kernels import Kernel
+from .kernels import THREADS, Kernel
 
 if TYPE_CHECKING:
     from .context import GPUContext
+
+_DIGIT_BITS = 8
+_KEYS_PER_WARP = 4096
 
 #: For kernels that search.
 COUNT_BELOW = r"""
@@ -27,32 +33,69 @@ __device__ inline index_t count_below(const K* sorted, index_t count, index_t bo
   return low;
 }
 """
-_ORDER_PAIRS = Kernel(
-    "order_pairs",
+_FIND_DESCENT = Kernel(
+    "find_descent",
     r"""
-// Each place that has the bit `gap` meets the earlier one whose bits differ by `flip`.
-KERNEL order_pairs(index_t* keys, T* values, index_t count, index_t gap, index_t flip) {
-  FOR_EACH(i, count / 2) {
-    index_t second = 2 * i - (i & (gap - 1)) + gap, first = second ^ flip;
-    if (second < count && keys[first] > keys[second]) {
-      index_t key = keys[first];
-      T value = values[first];
-      keys[first] = keys[second], values[first] = values[second];
-      keys[second] = key, values[second] = value;
-    }
-  }
+KERNEL find_descent(bool* found, const index_t* keys, index_t count) {
+  FOR_EACH(i, count - 1) if (keys[i] > keys[i + 1]) *found = true;
 }
 """,
 )
+_DEAL_BY_DIGIT = Kernel(
+    "deal_by_digit",
+    r"""
+// Without `ends` it only fills `counts`, which has a line for each digit and a cell for each warp.
+KERNEL deal_by_digit(double* counts, index_t* to_keys, T* to_values, const double* ends,
+                     const index_t* keys, const T* values, index_t count, int shift) {
+  __shared__ index_t places[WARPS][DIGITS];
+  const int lane = threadIdx.x % 32;
+  const index_t warp = blockIdx.x * index_t(WARPS) + threadIdx.x / 32;
+  const index_t warps = (count + STRETCH - 1) / STRETCH, end = min(count, (warp + 1) * STRETCH);
+  if (warp >= warps) return;
+  index_t* const next = places[threadIdx.x / 32];
+  for (int digit = lane; digit < DIGITS; digit += 32)
+    next[digit] = ends && (digit || warp) ? ends[digit * warps + warp - 1] : 0;
+  __syncwarp();
+  for (index_t at = warp * STRETCH + lane; at - lane < end; at += 32) {
+    const index_t key = at < end ? keys[at] : 0;
+    const int digit = at < end ? (key + 1) >> shift & (DIGITS - 1) : DIGITS;
+    const unsigned alike = __match_any_sync(~0u, digit);
+    const int before = __popc(alike & ((1u << lane) - 1));
+    const index_t place = at < end ? next[digit] + before : 0;
+    __syncwarp();
+    if (at < end && !before) next[digit] += __popc(alike);
+    __syncwarp();
+    if (at < end && ends) to_keys[place] = key, to_values[place] = values[at];
+  }
+  if (!ends)
+    for (int digit = lane; digit < DIGITS; digit += 32) counts[digit * warps + warp] = next[digit];
+}
+""",
+    WARPS=THREADS // 32,
+    DIGITS=2**_DIGIT_BITS,
+    STRETCH=_KEYS_PER_WARP,
+)
 
 
-def sort_by_key(gpu: GPUContext, keys: DeviceArray, values: DeviceArray) -> None:
-    """Put int64 `keys` in ascending order, in place, and `values` along with them."""
-    launcher, count = gpu.kernel(_ORDER_PAIRS, values.dtype), keys.size
-    keys.written()
-    values.written()
-    launch = launcher.bound(count // 2, keys.address, values.address, count)
-    for level in range(max(count - 1, 0).bit_length()):
-        launch(1 << level, (2 << level) - 1)  # against the mirror image, so that all ascend
-        for lower in reversed(range(level)):
-            launch(1 << lower, 1 << lower)
+def sorted_by_key(
+    gpu: GPUContext, keys: DeviceArray, values: DeviceArray, bound: int
+) -> tuple[DeviceArray, DeviceArray]:
+    """Both in the order of the int64 `keys`, which are from -1 and below `bound`.
+
+    Equal keys stay in their order. The arrays that are given may be overwritten.
+    """
+    count, descends = keys.size, gpu.zeros((1,), np.bool_)
+    gpu.kernel(_FIND_DESCENT).over(count, descends, keys, count)
+    if not descends.to_host().item():
+        return keys, values
+    launcher, warps = gpu.kernel(_DEAL_BY_DIGIT, values.dtype), -(-count // _KEYS_PER_WARP)
+    blocks = -(-warps * 32 // THREADS)
+    counts = gpu.empty((warps << _DIGIT_BITS, 1), np.float64)
+    given = keys, values
+    spare = gpu.empty(keys.shape, keys.dtype), gpu.empty(values.shape, values.dtype)
+    for shift in range(0, bound.bit_length(), _DIGIT_BITS):
+        launcher(blocks, THREADS, counts, None, None, None, *given, count, shift)
+        ends = scans.scan(gpu, scans.SUM, counts)
+        launcher(blocks, THREADS, None, *spare, ends, *given, count, shift)
+        given, spare = spare, given
+    return given

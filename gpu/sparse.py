@@ -6,19 +6,18 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from . import scans
+from . import reductions, scans
 from .array import DeviceArray
 from .copying import converted, gather
 from .kernels import Kernel
-from .sorting import COUNT_BELOW, sort_by_key
+from .sorting import COUNT_BELOW, sorted_by_key
 
 if TYPE_CHECKING:
     from .context import GPUContext
 
 # Longer rows are cut into runs for several threads, so that uneven rows keep the card busy.
-_LONGEST_RUN = 128
+_LONGEST_RUN = 256
 
 #: For the kernel of `Terms`. A key is a cell's number by rows, or negative for no cell.
 ADD_TERM = r"""
@@ -36,14 +35,55 @@ KERNEL find_rows(int* out, const index_t* starts, index_t rows, index_t count) {
 }
 """,
 )
+_COUNT_PIECES = Kernel(
+    "count_pieces",
+    r"""
+// After a zero, how many pieces of at most `length` cells each row makes.
+KERNEL count_pieces(T* out, const index_t* starts, index_t rows, index_t length) {
+  FOR_EACH(i, rows + 1) out[i] = i ? (starts[i] - starts[i - 1] + length - 1) / length : 0;
+}
+""",
+)
+_CUT_RUNS = Kernel(
+    "cut_runs",
+    COUNT_BELOW
+    + r"""
+KERNEL cut_runs(index_t* out, const index_t* starts, const index_t* first_runs, index_t rows,
+                index_t length, index_t count) {
+  FOR_EACH(run, count + 1) {
+    const index_t row = count_below(first_runs, rows + 1, run + 1) - 1;
+    out[run] = starts[row] + (run - first_runs[row]) * length;
+  }
+}
+""",
+)
+_NUMBER_CELLS = Kernel(
+    "number_cells",
+    r"""
+KERNEL number_cells(index_t* keys, double* numbers, const int* columns, index_t count) {
+  FOR_EACH(i, count) keys[i] = columns[i], numbers[i] = i;
+}
+""",
+)
+_TURN_PATTERN = Kernel(
+    "turn_pattern",
+    COUNT_BELOW
+    + r"""
+// `keys` are the cells' columns in order, and `numbers` tell where each cell was.
+KERNEL turn_pattern(index_t* starts, int* columns, index_t* order, const index_t* keys,
+                    const double* numbers, const int* rows, index_t cols, index_t count) {
+  FOR_EACH(col, cols + 1) starts[col] = count_below(keys, count, col);
+  FOR_EACH(i, count) columns[i] = rows[order[i] = numbers[i]];
+}
+""",
+)
 _KEY_CELLS = Kernel(
     "key_cells",
     ADD_TERM
     + r"""
-// With no values, each cell gets its own number.
 KERNEL key_cells(T* out, index_t* keys, const int* rows, const int* columns, const T* values,
                  index_t cols, index_t count) {
-  FOR_EACH(i, count) add_term(out, keys, i, rows[i] * cols + columns[i], values ? values[i] : i);
+  FOR_EACH(i, count) add_term(out, keys, i, rows[i] * cols + columns[i], values[i]);
 }
 """,
 )
@@ -109,23 +149,19 @@ KERNEL sample_sparse(T* out, const int* rows, const int* columns, const index_t*
 
 
 class Pattern:
-    """Where a sparse matrix has cells: the first of each row, and their int32 columns, in order.
+    """Where a sparse matrix has cells: the int64 start of each row, and int32 columns, in order.
 
     Matrices that are computed from one another share a pattern, and so all that is derived here.
     """
 
     def __init__(
-        self, gpu: GPUContext, shape: tuple[int, int], starts: NDArray[Any], columns: DeviceArray
+        self, gpu: GPUContext, shape: tuple[int, int], starts: DeviceArray, columns: DeviceArray
     ) -> None:
         self._gpu = gpu
         self.shape = shape
-        self.host_starts = starts
+        self.starts = starts
         self.columns = columns
         self.count = columns.size
-
-    @cached_property
-    def starts(self) -> DeviceArray:
-        return self._gpu.upload(self.host_starts, np.int64)
 
     @cached_property
     def rows(self) -> DeviceArray:
@@ -134,24 +170,47 @@ class Pattern:
         return rows
 
     @cached_property
+    def longest_row(self) -> float:
+        """Its number of cells, as exactly as the context's type has it."""
+        lengths = self._pieces(1, self._gpu.dtype)
+        return reductions.reduce(self._gpu, reductions.MAXIMUM, lengths, None).to_host().item()
+
+    @cached_property
     def runs(self) -> tuple[DeviceArray, DeviceArray | None]:
         """The first cell of each run; and the first run of each row, unless rows are runs."""
-        starts = self.host_starts.astype(np.int64)
-        runs_of_row = -(-np.diff(starts) // _LONGEST_RUN)
-        if runs_of_row.max(initial=0) <= 1:
+        if self.longest_row <= _LONGEST_RUN:
             return self.starts, None
-        first_runs = np.concatenate([[0], np.cumsum(runs_of_row)])
-        offsets = np.repeat(starts[:-1] - first_runs[:-1] * _LONGEST_RUN, runs_of_row)
-        cuts = np.append(offsets + np.arange(first_runs[-1]) * _LONGEST_RUN, self.count)
-        return self._gpu.upload(cuts, np.int64), self._gpu.upload(first_runs, np.int64)
+        gpu, rows = self._gpu, self.shape[0]
+        so_far = scans.scan(gpu, scans.SUM, self._pieces(_LONGEST_RUN, np.dtype(np.float64)))
+        first_runs = converted(gpu, so_far, np.dtype(np.int64))
+        count = last_of(first_runs)
+        cuts = gpu.empty((count + 1,), np.int64)
+        arguments = cuts, self.starts, first_runs, rows, _LONGEST_RUN, count
+        gpu.kernel(_CUT_RUNS).over(count + 1, *arguments)
+        return cuts, first_runs
 
     @cached_property
     def turned(self) -> tuple[Pattern, DeviceArray]:
         """The transpose's pattern, and for each of its cells the number that it has here."""
-        arguments = self.columns, self.rows, None, self.shape[0], self.count
-        terms = Terms(self.shape[::-1], self.count, _KEY_CELLS, arguments)
-        numbers = terms.sparse_sum(self._gpu, np.dtype(np.float64))
-        return numbers.pattern, converted(self._gpu, numbers.values, np.dtype(np.int64))
+        gpu, count, cols = self._gpu, self.count, self.shape[1]
+        keys, numbers = gpu.empty((count,), np.int64), gpu.empty((count,), np.float64)
+        gpu.kernel(_NUMBER_CELLS).over(count, keys, numbers, self.columns, count)
+        keys, numbers = sorted_by_key(gpu, keys, numbers, cols)
+        starts, columns = gpu.empty((cols + 1,), np.int64), gpu.empty((count,), np.int32)
+        order = gpu.empty((count,), np.int64)
+        arguments = starts, columns, order, keys, numbers, self.rows, cols, count
+        gpu.kernel(_TURN_PATTERN).over(max(count, cols + 1), *arguments)
+        return Pattern(gpu, self.shape[::-1], starts, columns), order
+
+    def _pieces(self, length: int, dtype: np.dtype[Any]) -> DeviceArray:
+        rows, counts = self.shape[0], self._gpu.empty((self.shape[0] + 1, 1), dtype)
+        self._gpu.kernel(_COUNT_PIECES, dtype).over(rows + 1, counts, self.starts, rows, length)
+        return counts
+
+
+def last_of(counts: DeviceArray) -> int:
+    """The last cell of an array of whole numbers."""
+    return int(counts.view((1,), counts.size - 1).to_host().item())
 
 
 class DeviceSparse:
@@ -193,12 +252,11 @@ class Terms(NamedTuple):
         count, (rows, cols) = self.number, self.shape
         keys, terms = gpu.empty((count,), np.int64), gpu.empty((count,), dtype)
         gpu.kernel(self.kernel, dtype).over(count, terms, keys, *self.arguments)
-        sort_by_key(gpu, keys, terms)
+        keys, terms = sorted_by_key(gpu, keys, terms, rows * cols)
         so_far = _distinct_so_far(gpu, keys)
-        with gpu.empty((rows + 1,), np.int64) as found:
-            gpu.kernel(_FIND_STARTS).over(rows + 1, found, keys, so_far, count, rows, cols)
-            starts = found.to_host()
-        cells = int(starts[-1])
+        starts = gpu.empty((rows + 1,), np.int64)
+        gpu.kernel(_FIND_STARTS).over(rows + 1, starts, keys, so_far, count, rows, cols)
+        cells = last_of(starts)
         sums, columns = gpu.empty((cells, 1), dtype), gpu.empty((cells,), np.int32)
         launcher = gpu.kernel(_SUM_EQUAL_KEYS, dtype)
         launcher.over(count, sums, columns, keys, terms, so_far, count, cols)

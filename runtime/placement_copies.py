@@ -60,8 +60,9 @@ class Copies:
             copy.on_device = self._upload_dense(host)
             copy.on_device.block.let_go = partial(self._by_id.pop, copy.key, None)
         else:
+            starts = self._context.upload(host.indptr, np.int64)
             columns = self._context.upload(host.indices, np.int32)
-            pattern = Pattern(self._context, host.shape, host.indptr, columns)
+            pattern = Pattern(self._context, host.shape, starts, columns)
             copy.on_device = DeviceSparse(pattern, self._context.upload(host.data[:, None]))
         self._by_id[copy.key] = copy
         return copy.on_device
@@ -110,7 +111,6 @@ class Copies:
 
 
 def _download_sparse(S: DeviceSparse) -> Matrix:
-    # A copy, since dropping stored zeros rewrites it, and in the narrow type if that serves.
-    starts = S.pattern.host_starts.astype(np.int32 if S.nnz < 2**31 else np.int64)
+    starts = S.pattern.starts.to_host().astype(np.int32 if S.nnz < 2**31 else np.int64)
     parts = S.values.to_host().ravel(), S.pattern.columns.to_host(), starts
     return settle(scipy_sparse().csr_array(parts, S.shape))

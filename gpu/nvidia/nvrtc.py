@@ -34,6 +34,8 @@ __device__ inline float half_to_float(unsigned short bits) {
 }
 #endif
 """
+#: As a line of a kernel's text: each product is rounded before it is added to anything.
+NO_CONTRACTION = "// No contraction."
 
 
 class Nvrtc(Library):
@@ -47,6 +49,7 @@ class Nvrtc(Library):
 
     def compile(self, source: str, capability: tuple[int, int]) -> bytes:
         options = ["--gpu-architecture=sm_{}{}".format(*capability).encode(), b"--std=c++17"]
+        options += [b"--fmad=false"] if NO_CONTRACTION in source else []
         program = c_void_p()
         self.call(_CREATE, program, (PRELUDE + source).encode(), b"kernel.cu", 0, None, None)
         try:

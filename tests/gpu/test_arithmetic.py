@@ -7,7 +7,7 @@ from scipy.sparse import random_array
 from dmlrt.gpu import GPUContext, reductions, scans
 from dmlrt.gpu.cellwise import map_cells
 from dmlrt.gpu.copying import window
-from dmlrt.gpu.sorting import sort_by_key
+from dmlrt.gpu.sorting import sorted_by_key
 from dmlrt.gpu.sparse import DeviceSparse, Pattern, as_dense, cells_at
 from dmlrt.gpu.sparse_products import sample_product, sparse_times_dense, terms_of_product
 
@@ -23,7 +23,8 @@ def layouts(gpu, X):
 
 
 def uploaded(gpu, S):
-    pattern = Pattern(gpu, S.shape, S.indptr, gpu.upload(S.indices, np.int32))
+    starts, columns = gpu.upload(S.indptr, np.int64), gpu.upload(S.indices, np.int32)
+    pattern = Pattern(gpu, S.shape, starts, columns)
     return DeviceSparse(pattern, gpu.upload(S.data[:, None]))
 
 
@@ -107,14 +108,14 @@ def test_kernels_index_past_two_billion_cells(real_gpu):
         assert window(gpu, running, rows - 1, cols - 1, (1, 1)).to_host() == rows - 1
 
 
-@pytest.mark.parametrize("density", [0, 0.02, 0.4])
-def test_sparse_products_with_empty_and_long_rows(gpu, density):
+@pytest.mark.parametrize(("density", "rank"), [(0, 3), (0.02, 3), (0.02, 37), (0.4, 1), (0.4, 9)])
+def test_sparse_products_with_empty_and_long_rows(gpu, density, rank):
     S = random_array((37, 901), density=density, random_state=0).tolil()
     S[[0, 5, 36]] = 0
     S = S.tocsr()
     on_device, at = uploaded(gpu, S), S.nonzero()
     pattern, other = on_device.pattern, random_array(S.shape, density=0.3, random_state=1).tocsr()
-    U, V = normal(37, 3), normal(901, 3)
+    U, V = normal(37, rank), normal(901, rank)
     for u, v in zip(layouts(gpu, U), layouts(gpu, V), strict=True):
         for found, expected in (
             (sparse_times_dense(gpu, on_device, v), S @ V),
@@ -127,14 +128,15 @@ def test_sparse_products_with_empty_and_long_rows(gpu, density):
             np.testing.assert_allclose(found.to_host(), expected, atol=1e-12)
 
 
-@pytest.mark.parametrize("count", [0, 1, 2, 3, 7, 64, 65, 1000, 4099])
-def test_a_sort_takes_the_values_along(gpu, count):
-    given = np.random.default_rng(count).integers(-1, count // 2 + 1, count) * 2**33
+@pytest.mark.parametrize("count", [0, 1, 2, 7, 65, 4099, 33001])
+def test_a_sort_keeps_equal_keys_in_their_order(gpu, count):
+    given = np.random.default_rng(count).integers(-1, count // 2 + 1, count)
+    given = np.where(given > 0, given << 21, given)
+    bound = int(given.max(initial=0)) + 1
     keys, places = gpu.upload(given, np.int64), gpu.upload(np.arange(count))
-    sort_by_key(gpu, keys, places)
-    order = places.to_host().astype(int)
-    assert sorted(order) == list(range(count))
-    assert keys.to_host().tolist() == given[order].tolist() == sorted(given)
+    keys, places = sorted_by_key(gpu, keys, places, bound)
+    assert places.to_host().tolist() == np.argsort(given, kind="stable").tolist()
+    assert keys.to_host().tolist() == sorted(given)
 
 
 @pytest.mark.parametrize("density", [0, 0.01, 0.3])

@@ -48,6 +48,14 @@ template <class V> bool isfinite(V a) { return __builtin_isfinite(a); }
 template <class V> bool signbit(V a) { return __builtin_signbit(a); }
 template <class V> V __ldg(const V* at) { return *at; }
 template <class V> V atomicAdd(V* at, V more) { V old = *at; *at += more; return old; }
+template <class V> V __ldcg(const V* at) { return *at; }
+inline unsigned atomicInc(unsigned* at, unsigned most) {
+  unsigned old = *at;
+  *at = old >= most ? 0 : old + 1;
+  return old;
+}
+inline void __threadfence() {}
+inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline double __dmul_rn(double a, double b) { return a * b; }
 inline double __dadd_rn(double a, double b) { return a + b; }
 inline float __fmul_rn(float a, float b) { return a * b; }
@@ -74,6 +82,27 @@ template <class V> V __shfl_xor_sync(unsigned, V value, int mask, int = 32) {
 }
 template <class V> V __shfl_down_sync(unsigned, V value, int by, int width = 32) {
   return exchange_(value, thread_() + (thread_() % width + by < width ? by : 0));
+}
+inline unsigned __match_any_sync(unsigned, int value) {
+  const unsigned long long* warp = &launch_->lanes[thread_() / 32 * 32];
+  launch_->lanes[thread_()] = value;
+  __syncwarp();
+  unsigned alike = 0;
+  for (int lane = 0; lane < 32; lane++) alike |= unsigned(int(warp[lane]) == value) << lane;
+  __syncwarp();
+  return alike;
+}
+// mma.m16n8k4 in double precision, with the cells dealt out to the lanes as the card has them.
+inline void multiply_16x4x8(double (&sums)[4], double upper, double lower, double b) {
+  static double given[32][32][3];
+  const int lane = thread_() % 32;
+  double(&warp)[32][3] = given[thread_() / 32];
+  warp[lane][0] = upper, warp[lane][1] = lower, warp[lane][2] = b;
+  __syncwarp();
+  for (int cell = 0; cell < 4; cell++)
+    for (int k = 0; k < 4; k++)
+      sums[cell] += warp[lane / 4 * 4 + k][cell / 2] * warp[(lane % 4 * 2 + cell % 2) * 4 + k][2];
+  __syncwarp();
 }
 
 inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
