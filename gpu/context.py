@@ -190,6 +190,9 @@ class GPUContext(Owner):
         self.require_open()
         self.driver.synchronize()
 
+    def library_files(self) -> list[str]:
+        return self._loader.files()
+
     def memory_figures(self) -> MemoryFigures:
         with self.driver.current():
             return self.memory.figures()
