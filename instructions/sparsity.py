@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 import numpy as np
 
+from ..lang.types import Shape
 from .host_memory import require_matrix
 from .values import Dense, Matrix, Sparse, is_sparse
 
@@ -13,6 +15,8 @@ from .values import Dense, Matrix, Sparse, is_sparse
 DENSEST = 0.1
 # Below this many cells, SciPy's cost for a call outweighs what it saves.
 FEWEST_CELLS = 16384
+# A dense row up to this width is read as quickly as a sparse one, unless that is empty.
+NARROW = 16
 
 
 def scipy_sparse() -> Any:
@@ -23,7 +27,8 @@ def scipy_sparse() -> Any:
 
 def worth_sparse(rows: int, cols: int, non_zeros: float) -> bool:
     cells = rows * cols
-    return cols > 1 and cells >= FEWEST_CELLS and non_zeros <= DENSEST * cells
+    saves_reading = cols > NARROW or (cols > 1 and 2 * non_zeros <= rows)
+    return saves_reading and cells >= FEWEST_CELLS and non_zeros <= DENSEST * cells
 
 
 def dense(X: Matrix) -> Dense:
@@ -35,7 +40,8 @@ def dense(X: Matrix) -> Dense:
 
 def csr(X: Matrix) -> Sparse:
     """Any matrix in compressed rows, sharing memory with it if it is so already."""
-    return scipy_sparse().csr_array(X)
+    array = scipy_sparse().csr_array
+    return X if type(X) is array else array(X)
 
 
 def settle(made: Matrix) -> Matrix:
@@ -50,13 +56,26 @@ def settle(made: Matrix) -> Matrix:
     S.sum_duplicates()
     if not S.data.all():
         S.eliminate_zeros()
+    return _in_best_form(S)
+
+
+def _in_best_form(S: Sparse) -> Matrix:
     return S if worth_sparse(S.shape[0], S.shape[1], S.nnz) else dense(S)
 
 
 def with_values(S: Sparse, values: Dense) -> Matrix:
     """The matrix that has `values` where `S` has its non-zeros."""
-    # Dropping new zeros rewrites the indices, which `S` still needs.
-    made = scipy_sparse().csr_array((values, S.indices, S.indptr), S.shape, copy=not values.all())
+    if not values.all():
+        # Dropping new zeros rewrites the indices, which `S` still needs.
+        return from_rows(S.shape, values.copy(), S.indices.copy(), S.indptr.copy())
+    made = copy.copy(S)
+    made.data = values
+    return _in_best_form(made)
+
+
+def from_rows(shape: Shape, values: Dense, columns: Dense, starts: Dense) -> Matrix:
+    """The matrix of new compressed rows that are sorted and repeat no cell."""
+    made = scipy_sparse().csr_array((values, columns, starts), shape)
     made.has_canonical_format = True
     return settle(made)
 

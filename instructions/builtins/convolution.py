@@ -11,6 +11,7 @@ from ..images.layout import checked, flat, require_batch
 from ..registry import builtin
 from ..session import Session
 from ..shapes import Shaped
+from ..tuned import convolution as tuned
 from ..values import Dense
 
 # In the order of ConvolutionSpec's fields.
@@ -88,7 +89,9 @@ def _input_shape(
 def conv2d(session: Session, X: Dense, W: Dense, *geometry: Any) -> Dense:
     """Slides the filters `W`, `[K, C / groups, R, S]`, over the images `X`, `[N, C, H, W]`, each
     stored one a row. The filters are mirrored only with `flip`."""
-    return convolution.forward(checked(ConvolutionSpec, *geometry), X, W, session.threads)
+    spec = checked(ConvolutionSpec, *geometry)
+    Y = tuned.forward(session, spec, X, W)
+    return convolution.forward(spec, X, W, session.threads) if Y is None else Y
 
 
 @builtin(
@@ -99,9 +102,9 @@ def conv2d(session: Session, X: Dense, W: Dense, *geometry: Any) -> Dense:
 )
 def conv2d_backward_filter(session: Session, X: Dense, dout: Dense, *geometry: Any) -> Dense:
     """The gradient of `conv2d` with respect to its filters."""
-    return convolution.backward_filter(
-        checked(ConvolutionSpec, *geometry), X, dout, session.threads
-    )
+    spec = checked(ConvolutionSpec, *geometry)
+    dW = tuned.backward_filter(session, spec, X, dout)
+    return convolution.backward_filter(spec, X, dout, session.threads) if dW is None else dW
 
 
 @builtin(
@@ -112,4 +115,6 @@ def conv2d_backward_filter(session: Session, X: Dense, dout: Dense, *geometry: A
 )
 def conv2d_backward_data(session: Session, W: Dense, dout: Dense, *geometry: Any) -> Dense:
     """The gradient of `conv2d` with respect to its images, which is a transposed convolution."""
-    return convolution.backward_data(checked(ConvolutionSpec, *geometry), W, dout, session.threads)
+    spec = checked(ConvolutionSpec, *geometry)
+    dX = tuned.backward_data(session, spec, W, dout)
+    return convolution.backward_data(spec, W, dout, session.threads) if dX is None else dX

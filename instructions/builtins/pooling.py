@@ -9,7 +9,9 @@ from ...lang.types import Shape
 from ..images import pooling
 from ..images.layout import checked, flat, require_batch
 from ..registry import builtin
+from ..session import Session
 from ..shapes import Shaped
+from ..tuned import pooling as tuned
 from ..values import Dense
 
 # In the order of PoolingSpec's fields.
@@ -38,16 +40,21 @@ def _sizes(*geometry: Any) -> PoolingSpec:
     return checked(PoolingSpec, "max", *geometry)  # both modes have the same sizes
 
 
+def _pooled(session: Session, spec: PoolingSpec, X: Dense) -> Dense:
+    Y = tuned.forward(session, spec, X)
+    return pooling.forward(spec, X) if Y is None else Y
+
+
 @builtin(
     f"max_pool(matrix X, {_GEOMETRY}) -> matrix",
     shape=_pooled_shape,
     fresh=True,
     example=f"max_pool(X, {_EXAMPLE})",
 )
-def max_pool(X: Dense, *geometry: Any) -> Dense:
+def max_pool(session: Session, X: Dense, *geometry: Any) -> Dense:
     """The largest cell of each window of the images `X`, `[N, C, H, W]`. Padding never wins, and
     NaN always does."""
-    return pooling.forward(checked(PoolingSpec, "max", *geometry), X)
+    return _pooled(session, checked(PoolingSpec, "max", *geometry), X)
 
 
 @builtin(
@@ -56,9 +63,9 @@ def max_pool(X: Dense, *geometry: Any) -> Dense:
     fresh=True,
     example=f"avg_pool(X, {_EXAMPLE})",
 )
-def avg_pool(X: Dense, *geometry: Any) -> Dense:
+def avg_pool(session: Session, X: Dense, *geometry: Any) -> Dense:
     """The mean of each window of the images `X`, `[N, C, H, W]`. Padding counts as zeros."""
-    return pooling.forward(checked(PoolingSpec, "avg", *geometry), X)
+    return _pooled(session, checked(PoolingSpec, "avg", *geometry), X)
 
 
 @builtin(
@@ -67,9 +74,11 @@ def avg_pool(X: Dense, *geometry: Any) -> Dense:
     fresh=True,
     example=f"max_pool_backward(X, Y[, 1:2], {_EXAMPLE})",
 )
-def max_pool_backward(X: Dense, dout: Dense, *geometry: Any) -> Dense:
+def max_pool_backward(session: Session, X: Dense, dout: Dense, *geometry: Any) -> Dense:
     """The gradient of `max_pool`. Of equal maxima, the first in row order receives it."""
-    return pooling.max_backward(checked(PoolingSpec, "max", *geometry), X, dout)
+    spec = checked(PoolingSpec, "max", *geometry)
+    dX = tuned.backward(session, spec, X, dout)
+    return pooling.max_backward(spec, X, dout) if dX is None else dX
 
 
 @builtin(
@@ -78,6 +87,8 @@ def max_pool_backward(X: Dense, dout: Dense, *geometry: Any) -> Dense:
     fresh=True,
     example=f"avg_pool_backward(X, Y[, 1:2], {_EXAMPLE})",
 )
-def avg_pool_backward(X: Dense, dout: Dense, *geometry: Any) -> Dense:
+def avg_pool_backward(session: Session, X: Dense, dout: Dense, *geometry: Any) -> Dense:
     """The gradient of `avg_pool`. Only the shape of `X` matters."""
-    return pooling.avg_backward(checked(PoolingSpec, "avg", *geometry), dout)
+    spec = checked(PoolingSpec, "avg", *geometry)
+    dX = tuned.backward(session, spec, X, dout)
+    return pooling.avg_backward(spec, dout) if dX is None else dX

@@ -15,6 +15,7 @@ from ..session import Session
 from ..shapes import Shaped
 from ..sparse_cells import cells_at
 from ..sparsity import all_finite, csr, dense, row_numbers, settle, with_values, worth_sparse
+from ..tuned import dense_products, sparse_products
 from ..values import Dense, Matrix, Sparse, is_sparse
 
 _CELLS_IN_CACHE = 2**16
@@ -37,12 +38,13 @@ _FACTORS = "matrix A, matrix B, boolean transpose_a = FALSE, boolean transpose_b
 
 
 @builtin(f"%*%({_FACTORS}) -> matrix", shape=product_shape, fresh=True, example="X %*% A")
-def product(A: Dense, B: Dense, transpose_a: bool, transpose_b: bool) -> Dense:
+def product(session: Session, A: Dense, B: Dense, transpose_a: bool, transpose_b: bool) -> Dense:
     """The matrix product, to which a zero adds nothing even against NaN or Infinity. A chain of
     products is computed in its cheapest order."""
     A, B = A.T if transpose_a else A, B.T if transpose_b else B
     require_matrix(A.shape[0], B.shape[1], itemsize=A.itemsize)
-    result = A @ B
+    result = dense_products.product(session, A, B) if A.size + B.size > _FEW_CELLS else None
+    result = A @ B if result is None else result
     return _past_zeros(A, B) if _looks_spoilt(result) else result
 
 
@@ -67,20 +69,35 @@ def _past_zeros(A: Dense, B: Dense) -> Dense:
 
 
 @product.sparse
-def _(A: Matrix, B: Matrix, transpose_a: bool, transpose_b: bool) -> Matrix:
-    A, B = A.T if transpose_a else A, B.T if transpose_b else B
-    rows, cols = A.shape[0], B.shape[1]
+def _(session: Session, A: Matrix, B: Matrix, transpose_a: bool, transpose_b: bool) -> Matrix:
     if is_sparse(A) and is_sparse(B):
+        A, B = A.T if transpose_a else A, B.T if transpose_b else B
         _require_sparse_product(A, B)
         return settle(A @ B)
-    S, D = (A, B) if is_sparse(A) else (B, A)
-    if worth_sparse(rows, cols, 10 * S.nnz * (cols if S is A else rows)) and S.nnz < D.size:
-        return settle(csr(A) @ csr(B))  # most of the result's rows or columns are empty
-    require_matrix(rows, cols, itemsize=D.itemsize)
-    result = A @ B
-    if _looks_spoilt(result) and not all_finite(S):
-        return settle(csr(A) @ csr(B))  # which skips the zeros of the dense factor too
+    result = _with_dense_factor(session, A, B, transpose_a, transpose_b)
+    if result is None:
+        return settle(csr(A.T if transpose_a else A) @ csr(B.T if transpose_b else B))
     return result
+
+
+def _with_dense_factor(
+    session: Session, A: Matrix, B: Matrix, transpose_a: bool, transpose_b: bool
+) -> Dense | None:
+    """The dense product, unless the zeros of the dense factor should be skipped too."""
+    rows, cols = product_shape(A, B, transpose_a, transpose_b)
+    if on_left := is_sparse(A):
+        S, transposed, D = A, transpose_a, B.T if transpose_b else B
+    else:
+        S, transposed, D = B, not transpose_b, A if transpose_a else A.T
+    if worth_sparse(rows, cols, 10 * S.nnz * D.shape[1]) and S.nnz < D.size:
+        return None  # most of the result's rows or columns are empty
+    require_matrix(rows, cols, itemsize=D.itemsize)
+    result = sparse_products.product(session, S, transposed, D)
+    if result is None:
+        result = (S.T if transposed else S) @ D
+    if _looks_spoilt(result) and not all_finite(S):
+        return None
+    return result if on_left else result.T
 
 
 def _require_sparse_product(A: Sparse, B: Sparse) -> None:
@@ -164,11 +181,15 @@ def _(W: Matrix, A: Matrix, B: Matrix, transpose_a: bool, transpose_b: bool, *ot
 
 
 @builtin(f"@masked_product(matrix W, {_FACTORS}) -> matrix", fresh=True)
-def masked_product(W: Matrix, A: Matrix, B: Matrix, transpose_a: bool, transpose_b: bool) -> Dense:
+def masked_product(
+    session: Session, W: Matrix, A: Matrix, B: Matrix, transpose_a: bool, transpose_b: bool
+) -> Dense:
     """The cells of a product at the non-zeros of W."""
     W = csr(W)
     U = np.ascontiguousarray(dense(A.T if transpose_a else A))
     V = np.ascontiguousarray(dense(B if transpose_b else B.T))
+    if (cells := sparse_products.masked_product(session, W, U, V)) is not None:
+        return cells[:, None]
     rows, cells = row_numbers(W), np.empty(W.nnz, U.dtype)
     step = max(256, _CELLS_IN_CACHE // max(1, U.shape[1]))
     for start in range(0, W.nnz, step):

@@ -12,6 +12,7 @@ from ..random import blocks, sampling, streams
 from ..registry import builtin
 from ..session import Session
 from ..spelling import double_text
+from ..tuned import uniform
 from ..values import Dense, Matrix
 
 NO_SEED = -1
@@ -59,6 +60,10 @@ def rand(
     if constant and sparsity == 1:
         return filled(np, low, (rows, cols), session.dtype)
     seed = session.next_seed() if seed == NO_SEED else seed
+    if isinstance(stream, streams.Uniform):
+        made = uniform.random_matrix(session, (rows, cols), low, high, sparsity, seed)
+        if made is not None:
+            return made
     return blocks.random_matrix(
         stream, (rows, cols), sparsity, seed, session.dtype, session.threads
     )

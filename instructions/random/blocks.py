@@ -38,17 +38,32 @@ class Stack(NamedTuple):
     width: int
 
 
-def block_seeds(seed: int, shape: Shape) -> Dense:
-    """The 64-bit seed of each block, laid out as the blocks are."""
+def block_grid(shape: Shape) -> Shape:
     grid = -(-shape[0] // BLOCK), -(-shape[1] // BLOCK)
     if math.prod(grid) > _MOST_BLOCKS:
         raise Fault(
             f"rand cannot make a {size_text(shape)} matrix, however sparse",
             f"the limit is {_MOST_BLOCKS} blocks of {BLOCK}x{BLOCK} cells",
         )
+    return grid
+
+
+def block_seeds(seed: int, shape: Shape) -> Dense:
+    """The 64-bit seed of each block, laid out as the blocks are."""
+    grid = block_grid(shape)
     state = lcg.draws(seed, 32, well.STATE_WORDS).tolist()
     halves = well.words(state, 2 * math.prod(grid)).astype(np.uint64)
     return (halves[0::2] << 32 | halves[1::2]).reshape(grid)
+
+
+def reserve(shape: Shape, density: float, dtype: np.dtype[Any]) -> bool:
+    """Refuse a matrix that cannot fit, and tell whether it is to be sparse."""
+    expected = density * shape[0] * shape[1]
+    if is_sparse := worth_sparse(*shape, expected):
+        require_sparse(shape, expected)
+    else:
+        require_matrix(*shape, itemsize=dtype.itemsize)
+    return is_sparse
 
 
 def random_matrix(
@@ -56,15 +71,13 @@ def random_matrix(
 ) -> Matrix:
     expected = density * shape[0] * shape[1]
     threads = min(threads, 1 + int(expected) // _CELLS_PER_THREAD)
-    if worth_sparse(*shape, expected):
-        require_sparse(shape, expected)
+    if reserve(shape, density, dtype):
         stacks = list(_stacks(seed, shape, density))
         parts = _each(lambda stack: _chosen_cells(stream, stack, density), stacks, threads)
         rows, cols, values = map(np.concatenate, zip(*parts, strict=True))
         del parts
         return from_cells(shape, rows, cols, values.astype(dtype, copy=False))
 
-    require_matrix(*shape, itemsize=dtype.itemsize)
     result = np.empty(shape, dtype) if density == 1 else np.zeros(shape, dtype)
 
     def fill(stack: Stack) -> None:
@@ -92,7 +105,7 @@ def _stacks(seed: int, shape: Shape, density: float) -> Iterator[Stack]:
     for column, seeds in enumerate(block_seeds(seed, shape).T):
         left = column * BLOCK
         width = min(BLOCK, shape[1] - left)
-        draws = BLOCK * width * (density if _by_gaps(BLOCK, width, density) else 1)
+        draws = BLOCK * width * (density if by_gaps(BLOCK, width, density) else 1)
         step = max(1, int(lcg.BATCH / (draws + 16)))
         for first in range(0, whole, step):
             yield Stack(seeds[first : min(first + step, whole)], first * BLOCK, left, BLOCK, width)
@@ -113,7 +126,7 @@ def _fill_all(result: Dense, stream: Stream, stack: Stack) -> None:
 def _chosen_cells(stream: Stream, stack: Stack, density: float) -> tuple[Dense, Dense, Dense]:
     """The rows, columns and values of the cells that are not left zero."""
     seeds, top, left, height, width = stack
-    choose = _choose_by_gaps if _by_gaps(height, width, density) else _choose_each
+    choose = _choose_by_gaps if by_gaps(height, width, density) else _choose_each
     blocks, places = choose(_mask_seeds(stream.first(seeds)[:, 0]), height * width, density)
     counts = np.bincount(blocks, minlength=len(seeds))
     values = stream.cells(seeds, 0, int(counts.max()))
@@ -140,16 +153,20 @@ def _choose_each(seeds: Dense, cells: int, density: float) -> tuple[Dense, Dense
 def _choose_by_gaps(seeds: Dense, cells: int, density: float) -> tuple[Dense, Dense]:
     expected = cells * density
     count = int(expected + 5 * math.sqrt(expected)) + 4
-    log_of_miss = math.log(1 - density) or -density
+    miss = log_of_miss(density)
     while True:
-        ends = np.cumsum(np.ceil(np.log(lcg.doubles(seeds, 0, count)) / log_of_miss), axis=1)
+        ends = np.cumsum(np.ceil(np.log(lcg.doubles(seeds, 0, count)) / miss), axis=1)
         if ends[:, -1].min() > cells:
             inside = ends <= cells
             return np.nonzero(inside)[0], ends[inside] - 1
         count *= 2
 
 
-def _by_gaps(height: int, width: int, density: float) -> bool:
+def log_of_miss(density: float) -> float:
+    return math.log(1 - density) or -density
+
+
+def by_gaps(height: int, width: int, density: float) -> bool:
     """Whether SystemDS would store such a block as sparse, which decides how it places zeros."""
     planned = int(density * height * width)
     share = planned / height / width

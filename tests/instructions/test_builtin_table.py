@@ -80,6 +80,7 @@ def calls(monkeypatch):
 def outcome(run, inputs, *, fewest_cells, densest):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sparsity, "FEWEST_CELLS", fewest_cells)
+        patch.setattr(sparsity, "NARROW", min(sparsity.NARROW, max(1, fewest_cells)))
         patch.setattr(sparsity, "DENSEST", densest)
         try:
             return run(inputs)

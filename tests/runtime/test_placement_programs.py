@@ -99,6 +99,7 @@ def small_matrices_count_as_large(monkeypatch):
         "runtime.placement_instructions.LARGE_FOR_MULTIPLYING",
     ):
         monkeypatch.setattr(f"dmlrt.{name}", LARGE if "LARGE" in name else SIDE * SIDE)
+    monkeypatch.setattr("dmlrt.instructions.sparsity.NARROW", 1)
 
 
 @pytest.mark.parametrize("seed", range(16))

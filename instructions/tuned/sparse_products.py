@@ -1,0 +1,278 @@
+"""Products of a sparse matrix and a dense one, and a dense product at a sparse matrix's cells."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..native.functions import NativeFunction, native, parts_for
+from ..native.language import (
+    Array,
+    Constant,
+    cast,
+    fma,
+    lanes_of,
+    load,
+    scratch,
+    store,
+    sum_of,
+    unrolled,
+)
+from ..session import Session
+from ..values import Dense, Sparse
+from .compressed import arrays_of, row_share
+from .tiles import aligned, lanes, round_up, store_some, zeros_like
+
+# A dense row is cut into panels of this many vectors, and a last one of `_TAIL`.
+_PANEL = 4
+_TAIL = 1
+_WINDOW = 256
+_LONG_ROW = 31
+# Each part of a transposed product clears and adds a result of its own, which this many stored
+# cells for each of the result's rows must repay.
+_CELLS_FOR_OWN_RESULT = 16
+_MOST_OWN_RESULTS = 16
+
+
+@native
+def _row_times_vector(start: int, stop: int, values: Array, columns: Array, x: Array) -> float:
+    even, odd = 0.0, 0.0
+    at = start
+    while at + 1 < stop:
+        even = fma(values[at], x[columns[at]], even)
+        odd = fma(values[at + 1], x[columns[at + 1]], odd)
+        at += 2
+    if at < stop:
+        even = fma(values[at], x[columns[at]], even)
+    return even + odd
+
+
+@native
+def _order_by_length(count: int, starts: Array, order: Array) -> None:
+    places = scratch(_LONG_ROW + 2, 0)
+    for length in range(_LONG_ROW + 2):
+        places[length] = 0
+    for row in range(count):
+        places[min(starts[row + 1] - starts[row], _LONG_ROW) + 1] += 1
+    for length in range(_LONG_ROW):
+        places[length + 1] += places[length]
+    for row in range(count):
+        length = min(starts[row + 1] - starts[row], _LONG_ROW)
+        order[places[length]] = row
+        places[length] += 1
+
+
+@native
+def _times_vector(
+    part: int,
+    parts: int,
+    rows: int,
+    values: Array,
+    columns: Array,
+    starts: Array,
+    x: Array,
+    y: Array,
+) -> None:
+    """Neighbouring rows go in the order of their lengths, so that the processor foresees where
+    each ends. On short, uneven rows a wrong guess costs more than the row."""
+    first, last = row_share(part, parts, rows, starts)
+    order = scratch(_WINDOW, 0)
+    for top in range(first, last, _WINDOW):
+        count = min(_WINDOW, last - top)
+        _order_by_length(count, starts + top, order)
+        for place in range(count):
+            row = top + order[place]
+            y[row] = _row_times_vector(starts[row], starts[row + 1], values, columns, x)
+
+
+@native
+def _gather_panel(
+    vectors: Constant,
+    count: int,
+    values: Array,
+    columns: Array,
+    D: Array,
+    width: int,
+    rest: int,
+    target: Array,
+) -> None:
+    step = lanes_of(D)
+    sums = scratch(vectors, zeros_like(D))
+    for j in unrolled(vectors):
+        sums[j] = zeros_like(D)
+    for at in range(count):
+        row = D + columns[at] * width
+        for j in unrolled(vectors):
+            wanted = rest - j * step if j == vectors - 1 else step
+            sums[j] = fma(values[at], load(row, j * step, step, wanted), sums[j])
+    for j in unrolled(vectors):
+        store_some(target, j * step, sums[j], rest - j * step)
+
+
+@native
+def _times_matrix(
+    part: int,
+    parts: int,
+    rows: int,
+    width: int,
+    values: Array,
+    columns: Array,
+    starts: Array,
+    D: Array,
+    Y: Array,
+) -> None:
+    first, last = row_share(part, parts, rows, starts)
+    panel = _PANEL * lanes_of(D)
+    whole = (width - 1) // panel * panel
+    for row in range(first, last):
+        start, count, y = starts[row], starts[row + 1] - starts[row], Y + row * width
+        cells, places = values + start, columns + start
+        for left in range(0, whole, panel):
+            _gather_panel(_PANEL, count, cells, places, D + left, width, panel, y + left)
+        _gather_panel(_TAIL, count, cells, places, D + whole, width, width - whole, y + whole)
+
+
+@native
+def _transposed_times_vector(
+    part: int,
+    parts: int,
+    rows: int,
+    cols: int,
+    values: Array,
+    columns: Array,
+    starts: Array,
+    x: Array,
+    sums: Array,
+) -> None:
+    first, last = row_share(part, parts, rows, starts)
+    y = sums + part * cols
+    for col in range(cols):
+        y[col] = 0
+    for row in range(first, last):
+        factor = x[row]
+        for at in range(starts[row], starts[row + 1]):
+            y[columns[at]] = fma(values[at], factor, y[columns[at]])
+
+
+@native
+def _scatter_panel(
+    vectors: Constant,
+    count: int,
+    values: Array,
+    columns: Array,
+    source: Array,
+    rest: int,
+    Y: Array,
+    stride: int,
+) -> None:
+    step = lanes_of(Y)
+    factors = scratch(vectors, zeros_like(Y))
+    for j in unrolled(vectors):
+        factors[j] = load(source, j * step, step, rest - j * step)
+    for at in range(count):
+        value, row = values[at], Y + columns[at] * stride
+        for j in unrolled(vectors):
+            store(row, j * step, fma(value, factors[j], load(row, j * step, step)))
+
+
+@native
+def _transposed_times_matrix(
+    part: int,
+    parts: int,
+    rows: int,
+    cols: int,
+    width: int,
+    stride: int,
+    values: Array,
+    columns: Array,
+    starts: Array,
+    D: Array,
+    sums: Array,
+) -> None:
+    first, last = row_share(part, parts, rows, starts)
+    Y, panel = sums + part * cols * stride, _PANEL * lanes_of(D)
+    whole = (width - 1) // panel * panel
+    for at in range(cols * stride):
+        Y[at] = 0
+    for row in range(first, last):
+        start, count, d = starts[row], starts[row + 1] - starts[row], D + row * width
+        cells, places = values + start, columns + start
+        for left in range(0, whole, panel):
+            _scatter_panel(_PANEL, count, cells, places, d + left, panel, Y + left, stride)
+        _scatter_panel(_TAIL, count, cells, places, d + whole, width - whole, Y + whole, stride)
+
+
+@native
+def _dots(
+    part: int,
+    parts: int,
+    rows: int,
+    width: int,
+    columns: Array,
+    starts: Array,
+    U: Array,
+    V: Array,
+    cells: Array,
+) -> None:
+    first, last = row_share(part, parts, rows, starts)
+    step = lanes_of(U)
+    whole = (width - 1) // (_PANEL * step) * (_PANEL * step)
+    tail = scratch(_TAIL, zeros_like(U))
+    for row in range(first, last):
+        u = U + row * width
+        for j in unrolled(_TAIL):
+            tail[j] = load(u, whole + j * step, step, width - whole - j * step)
+        for at in range(starts[row], starts[row + 1]):
+            v, total = V + columns[at] * width, zeros_like(U)
+            for left in range(0, whole, step):
+                total = fma(load(u, left, step), load(v, left, step), total)
+            for j in unrolled(_TAIL):
+                wanted = width - whole - j * step if j == _TAIL - 1 else step
+                total = fma(tail[j], load(v, whole + j * step, step, wanted), total)
+            cells[at] = cast(sum_of(total), cells)
+
+
+def _for_width(kernel: NativeFunction, D: Dense) -> NativeFunction:
+    return kernel.where(_TAIL=(D.shape[1] - 1) // lanes(D.dtype) % _PANEL + 1)
+
+
+def _time(S: Sparse, width: int) -> float:
+    return (S.nnz + S.shape[0]) * (1 + width / 8)
+
+
+def product(session: Session, S: Sparse, transposed: bool, D: Dense) -> Dense | None:
+    """S, or its transpose, times D."""
+    width = D.shape[1]
+    if not width or S.dtype != D.dtype:
+        return None
+    if width == 1:
+        kernel = _transposed_times_vector if transposed else _times_vector
+    else:
+        kernel = _for_width(_transposed_times_matrix if transposed else _times_matrix, D)
+    time = _time(S, width)
+    if not session.native.pays(kernel, time):
+        return None
+    (rows, cols), operands = S.shape, (*arrays_of(S), np.ascontiguousarray(D))
+    if not transposed:
+        Y = np.empty((rows, width), D.dtype)
+        sizes = (rows,) if width == 1 else (rows, width)
+        kernel.parallel(session.threads, parts_for(time), *sizes, *operands, Y)
+        return Y
+    affordable = S.nnz // (_CELLS_FOR_OWN_RESULT * max(cols, 1))
+    parts = parts_for(time, most=max(1, min(affordable, _MOST_OWN_RESULTS)))
+    stride = 1 if width == 1 else round_up(width, lanes(D.dtype))
+    sums = aligned(parts * cols * stride, D.dtype).reshape(parts, cols, stride)
+    sizes = (rows, cols) if width == 1 else (rows, cols, width, stride)
+    kernel.parallel(session.threads, parts, *sizes, *operands, sums)
+    total = sums.sum(axis=0) if parts > 1 else sums[0]
+    return np.ascontiguousarray(total[:, :width])
+
+
+def masked_product(session: Session, W: Sparse, U: Dense, V: Dense) -> Dense | None:
+    """The cells of `U @ V.T` at the non-zeros of W. The rows of U and of V adjoin."""
+    (rows, width), kernel = U.shape, _for_width(_dots, U)
+    time = _time(W, width)
+    if not width or U.dtype != V.dtype or not session.native.pays(kernel, 10 * time):
+        return None
+    cells = np.empty(W.nnz, U.dtype)
+    kernel.parallel(session.threads, parts_for(time), rows, width, *arrays_of(W)[1:], U, V, cells)
+    return cells

@@ -1,0 +1,193 @@
+"""Uniform random matrices, with the same bits as `random.blocks` gives.
+
+A generator's 48 bits of state are kept at the top of a word, where they wrap by themselves.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ...lang.types import Shape
+from ..allocation import LONGEST_SIDE
+from ..native.functions import native, parts_for, share
+from ..native.language import Array, Unsigned, quotient, scratch, unsigned, where
+from ..random.blocks import BLOCK, block_grid, by_gaps, log_of_miss, reserve
+from ..random.lcg import INCREMENT, MULTIPLIER
+from ..random.well import STATE_WORDS
+from ..session import Session
+from ..sparsity import from_rows
+from ..values import Dense, Matrix
+
+_INCREMENT = INCREMENT << 16
+_TWICE_MULTIPLIER = MULTIPLIER**2 % 2**64
+_TWICE_INCREMENT = (MULTIPLIER + 1) * _INCREMENT
+_WORD = 2**32 - 1
+_LAST = STATE_WORDS - 1
+# What `_choose` does with each chosen cell.
+_COUNT, _COMPRESS, _WRITE = range(3)
+_ACTION = _WRITE
+_NANOSECONDS_OF_REFERENCE_CALL = 200_000
+
+
+@native
+def _first_state(seed: int) -> Unsigned:
+    return unsigned(seed ^ MULTIPLIER) << 16
+
+
+@native
+def _draw(state: Unsigned) -> tuple[float, Unsigned]:
+    """The 53 bits of the next double, as a whole number, and the state after it."""
+    high, low = state * MULTIPLIER + _INCREMENT, state * _TWICE_MULTIPLIER + _TWICE_INCREMENT
+    return float(int(high >> 38 << 27 | low >> 37)), low
+
+
+@native
+def _skipped(state: Unsigned, doubles: int) -> Unsigned:
+    factor, increment = unsigned(_TWICE_MULTIPLIER), unsigned(_TWICE_INCREMENT)
+    while doubles:
+        if doubles & 1:
+            state = state * factor + increment
+        factor, increment = factor * factor, (factor + 1) * increment
+        doubles >>= 1
+    return state
+
+
+@native
+def _block_seeds(seed: int, count: int, seeds: Array) -> None:
+    """As `random.blocks.block_seeds`."""
+    v, state = scratch(STATE_WORDS, 0), _first_state(seed)
+    for word in range(STATE_WORDS):
+        state = state * MULTIPLIER + _INCREMENT
+        v[word] = state >> 32
+    pair = 0
+    for drawn in range(2 * count):
+        i = -drawn & _LAST
+        a, b, c, z0 = v[i + 3 & _LAST], v[i - 8 & _LAST], v[i + 10 & _LAST], v[i - 1 & _LAST]
+        z1, z2 = v[i] ^ a ^ a >> 8, (b ^ b << 19 ^ c ^ c << 14) & _WORD
+        v[i] = z1 ^ z2
+        v[i - 1 & _LAST] = (z0 ^ z0 << 11 ^ z1 ^ z1 << 7 ^ z2 ^ z2 << 13) & _WORD
+        pair = pair << 32 | v[i - 1 & _LAST]
+        seeds[drawn // 2] = pair
+
+
+@native
+def _value(bits: float, low: float, scale: float) -> float:
+    return bits * scale + low if low else bits * scale
+
+
+@native
+def _fill(
+    part: int, parts: int, rows: int, cols: int, low: float, scale: float, seeds: Array, X: Array
+) -> None:
+    top, last = share(part, parts, rows)
+    across = (cols + BLOCK - 1) // BLOCK
+    while top < last:
+        bottom = min(last, (top // BLOCK + 1) * BLOCK)
+        for block in range(across):
+            width = min(BLOCK, cols - block * BLOCK)
+            state = _first_state(seeds[top // BLOCK * across + block])
+            state = _skipped(state, 1 + top % BLOCK * width)
+            for row in range(top, bottom):
+                cells = X + row * cols + block * BLOCK
+                for col in range(width):
+                    bits, state = _draw(state)
+                    cells[col] = _value(bits, low, scale)
+        top = bottom
+
+
+@native
+def _choose(
+    part: int,
+    parts: int,
+    rows: int,
+    cols: int,
+    density: float,
+    miss: float,
+    low: float,
+    scale: float,
+    gapped: int,
+    seeds: Array,
+    values: Array,
+    columns: Array,
+    ends: Array,
+) -> None:
+    """Visit the cells that are not left zero. `gapped` has a bit for each shape of block."""
+    down, across = (rows + BLOCK - 1) // BLOCK, (cols + BLOCK - 1) // BLOCK
+    first, last = share(part, parts, down)
+    for block in range(first * across, last * across):
+        top, left = block // across * BLOCK, block % across * BLOCK
+        height, width = min(BLOCK, rows - top), min(BLOCK, cols - left)
+        bits, state = _draw(_first_state(seeds[block]))
+        mask, place = _first_state(int(bits) << 10), -1
+        has_gaps = gapped >> 2 * (height < BLOCK) + (width < BLOCK) & 1
+        if _ACTION == _WRITE and not has_gaps:
+            for row in range(top, top + height):
+                for at in range(row * cols + left, row * cols + left + width):
+                    bits, mask = _draw(mask)
+                    is_chosen = bits * 2.0**-53 <= density
+                    bits, after = _draw(state)
+                    values[at] = where(is_chosen, _value(bits, low, scale), 0.0)
+                    state = where(is_chosen, after, state)
+            continue
+        while True:
+            bits, mask = _draw(mask)
+            gap = math.ceil(math.log(bits * 2.0**-53) / miss) if has_gaps else 1.0
+            if not gap < height * width - place:
+                break
+            place += int(gap)
+            if has_gaps or bits * 2.0**-53 <= density:
+                row = top + quotient(place, width)
+                col = left + place - (row - top) * width
+                bits, state = _draw(state)
+                if _ACTION == _WRITE:
+                    values[row * cols + col] = _value(bits, low, scale)
+                    continue
+                if _ACTION == _COMPRESS:
+                    values[ends[row]], columns[ends[row]] = _value(bits, low, scale), col
+                ends[row] += 1
+
+
+def random_matrix(
+    session: Session, shape: Shape, low: float, high: float, density: float, seed: int
+) -> Matrix | None:
+    rows, cols = shape
+    time = rows * cols * (1 if density == 1 else min(4, 20 * density))
+    kernel = _fill if density == 1 else _choose
+    if not session.native.pays(kernel, 3 * time + _NANOSECONDS_OF_REFERENCE_CALL):
+        return None
+    sparse = reserve(shape, density, session.dtype)
+    grid, threads, scale = block_grid(shape), session.threads, (high - low) * 2.0**-53
+    seeds = np.empty(grid, np.int64)
+    _block_seeds(seed, seeds.size, seeds)
+    if density == 1:
+        X = np.empty(shape, session.dtype)
+        _fill.parallel(threads, parts_for(time), rows, cols, low, scale, seeds, X)
+        return X
+
+    def choose(action: int, values: Dense, columns: Dense, ends: Dense) -> None:
+        numbers = *shape, density, log_of_miss(density), low, scale, _gapped(shape, density)
+        parts = min(grid[0], parts_for(time))
+        _choose.where(_ACTION=action).parallel(
+            threads, parts, *numbers, seeds, values, columns, ends
+        )
+
+    nothing = np.empty(0, np.int32)
+    if not sparse:
+        X = np.zeros(shape, session.dtype)
+        choose(_WRITE, X, nothing, nothing)
+        return X
+    starts = np.zeros(rows + 1, np.int64)
+    choose(_COUNT, nothing, nothing, starts[1:])
+    count = int(np.cumsum(starts, out=starts)[-1])
+    index = np.int32 if count <= LONGEST_SIDE else np.int64
+    values, columns = np.empty(count, session.dtype), np.empty(count, index)
+    choose(_COMPRESS, values, columns, starts.copy())
+    return from_rows(shape, values, columns, starts.astype(index))
+
+
+def _gapped(shape: Shape, density: float) -> int:
+    heights, widths = ((BLOCK, side % BLOCK or BLOCK) for side in shape)
+    blocks = [(height, width) for height in heights for width in widths]
+    return sum(by_gaps(*block, density) << bit for bit, block in enumerate(blocks))

@@ -1,0 +1,88 @@
+import numpy as np
+import pytest
+import scipy.sparse
+
+from dmlrt.instructions.tuned import dense_products, sparse_products
+from support.tuned import assert_close, each_precision, session, with_odd_cells
+
+WIDTHS = [1, 2, 5, 16, 17, 37]
+
+
+def uneven(random, rows, cols, dtype, index=np.int32):
+    """Rows of all lengths, from empty to nearly full."""
+    cells = random.standard_normal((rows, cols))
+    cells *= random.random((rows, cols)) < random.random((rows, 1)) ** 4
+    S = scipy.sparse.csr_array(cells.astype(dtype))
+    S.indices, S.indptr = S.indices.astype(index), S.indptr.astype(index)
+    return S
+
+
+@each_precision
+@pytest.mark.parametrize("rows", [7, 601, 5000])
+@pytest.mark.parametrize(("depth", "cols"), [(1, 2), (3, 5), (7, 8), (6, 13), (5, 33)])
+def test_a_tall_matrix_times_a_narrow_one(dtype, rows, depth, cols):
+    random = np.random.default_rng(0)
+    A = random.standard_normal((rows, depth + 2)).astype(dtype)[:, 1:-1]
+    B = random.standard_normal((cols, depth)).astype(dtype).T
+    assert_close(dense_products.product(session(dtype), A, B), A @ B)
+    if rows > 100:
+        assert_close(dense_products.product(session(dtype), B.T, A.T), B.T @ A.T)
+
+
+@each_precision
+@pytest.mark.parametrize(("rows", "cols"), [(2, 2), (3, 101), (101, 7), (20, 50)])
+def test_a_cross_product_is_the_same_on_any_number_of_threads(dtype, rows, cols):
+    random = np.random.default_rng(1)
+    X, Y = (random.standard_normal((9001, side)).astype(dtype) for side in (rows, cols))
+    results = [dense_products.product(session(dtype, threads), X.T, Y) for threads in (1, 2, 5)]
+    assert_close(results[0], X.T @ Y)
+    np.testing.assert_array_equal(results[1:], results[:2])
+
+
+def test_odd_cells_reach_only_their_own_rows_and_columns():
+    random = np.random.default_rng(2)
+    X, Y, B = (with_odd_cells(random, random.random(shape)) for shape in ((99, 9), (99, 7), (9, 7)))
+    with np.errstate(all="ignore"):
+        assert_close(dense_products.product(session(), X, B), X @ B)
+        assert_close(dense_products.product(session(), X.T, Y), X.T @ Y)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize(
+    ("dtype", "index", "width"),
+    [(np.float64, np.int32, width) for width in WIDTHS]
+    + [(np.float32, np.int64, width) for width in (1, 37)],
+)
+def test_a_sparse_matrix_times_a_dense_one(transposed, dtype, index, width):
+    random = np.random.default_rng(3)
+    for shape in ((1, 1), (3000, 90), (5, 700)):
+        S = uneven(random, *shape, dtype, index)
+        D = random.standard_normal((width, shape[not transposed])).astype(dtype).T
+        for cells in (D, with_odd_cells(random, D)):
+            results = [
+                sparse_products.product(session(dtype, threads), S, transposed, cells)
+                for threads in (1, 4)
+            ]
+            assert_close(results[0], (S.T if transposed else S) @ cells)
+            np.testing.assert_array_equal(*results)
+
+
+@pytest.mark.parametrize("shape", [(0, 4), (4, 0), (4, 3)])
+@pytest.mark.parametrize("width", [1, 2])
+def test_a_sparse_matrix_without_cells_gives_zeros(shape, width):
+    S = scipy.sparse.csr_array(shape)
+    for transposed in (False, True):
+        got = sparse_products.product(
+            session(), S, transposed, np.ones((shape[not transposed], width))
+        )
+        assert_close(got, np.zeros((shape[transposed], width)))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "width"), [*((np.float64, width) for width in WIDTHS), (np.float32, 37)]
+)
+def test_a_product_at_the_cells_of_a_mask(dtype, width):
+    random = np.random.default_rng(4)
+    W = uneven(random, 3000, 90, dtype)
+    U, V = (random.standard_normal((side, width)).astype(dtype) for side in W.shape)
+    assert_close(sparse_products.masked_product(session(dtype), W, U, V), (U @ V.T)[W.nonzero()])

@@ -1,0 +1,26 @@
+import numpy as np
+import pytest
+
+from dmlrt.instructions.random import blocks, streams
+from dmlrt.instructions.sparsity import dense
+from dmlrt.instructions.tuned import uniform
+from support.tuned import session
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (2500, 1), (3, 2001), (1003, 1040), (130, 170)])
+@pytest.mark.parametrize("density", [1, 0.9, 0.39, 0.2, 0.03, 1e-5])
+def test_the_bits_are_those_of_the_reference(shape, density):
+    for dtype, low, high, seed in ((np.float64, -1.5, 0.3, 7), (np.float32, 0.0, -2.0, -(2**62))):
+        stream, run = streams.Uniform(low, high), session(dtype)
+        expected = blocks.random_matrix(stream, shape, density, seed, run.dtype, 1)
+        got = uniform.random_matrix(run, shape, low, high, density, seed)
+        assert type(got) is type(expected)
+        assert dense(got).tobytes() == dense(expected).tobytes()
+
+
+def test_a_wide_sparse_matrix_has_sorted_rows():
+    shape, stream = (40_000, 50_500), streams.Uniform(1, 1)
+    expected = blocks.random_matrix(stream, shape, 2e-5, 2**63 - 1, np.dtype(float), 1)
+    got = uniform.random_matrix(session(), shape, 1.0, 1.0, 2e-5, 2**63 - 1)
+    for array in ("data", "indices", "indptr"):
+        np.testing.assert_array_equal(getattr(got, array), getattr(expected, array), strict=True)
