@@ -48,24 +48,41 @@ def _product_operands(factors: list[_Factor]) -> list[ir.Value]:
     return [*(each.value for each in factors), *(ir.literal(each.transposed) for each in factors)]
 
 
+def _product(scope: Scope, like: ir.Apply, factors: list[_Factor], result: ir.Value) -> ir.Apply:
+    labels = [factor.label for factor in factors]
+    return scope.apply(like.span, "%*%", _product_operands(factors), result, labels=labels)
+
+
 def fold_transposes(scope: Scope, statement: ir.Apply) -> Replacement | None:
-    """t(A) %*% B  ->  one product that reads A transposed"""
+    """t(A) %*% B  ->  one product that reads A transposed, wherever t(A) was made"""
     if not _is_product(statement):
         return None
-    factors, absorbed = [], []
-    for factor in _factors(statement):
-        inner = scope.temporary(factor.value)
-        if inner and inner.name == "t" and _may_be_matrix(inner.operands[0]):
-            absorbed.append(inner)
-            factor = _Factor(inner.operands[0], not factor.transposed, inner.labels[0])
-        factors.append(factor)
-    if not absorbed:
+    factors, absorbed = _factors(statement), []
+    for place, factor in enumerate(factors):
+        inner = scope.maker(factor.value, "t")
+        if inner and _may_be_matrix(inner.operands[0]):
+            absorbed += [inner] if scope.temporary(factor.value) else []
+            factors[place] = _Factor(inner.operands[0], not factor.transposed, inner.labels[0])
+    if factors == _factors(statement):
         return None
-    labels = [factor.label for factor in factors]
-    operands, result = _product_operands(factors), statement.results[0]
-    return Replacement(
-        [scope.apply(statement.span, "%*%", operands, result, labels=labels)], absorbed
-    )
+    return Replacement([_product(scope, statement, factors, statement.results[0])], absorbed)
+
+
+def negate_product(scope: Scope, statement: ir.Apply) -> Replacement | None:
+    """-t(A) %*% B  ->  -(t(A) %*% B), for the sign binds tighter and would copy all of A"""
+    if not _is_product(statement):
+        return None
+    left, right = _factors(statement)
+    sign = scope.temporary(left.value)
+    if sign is None or sign.name != "-" or len(sign.operands) != 1:
+        return None
+    inner = scope.maker(sign.operands[0], "t")
+    if inner is None or not _may_be_matrix(inner.operands[0]):
+        return None
+    left = _Factor(inner.operands[0], not left.transposed, inner.labels[0])
+    product = _product(scope, statement, [left, right], ir.Value(statement.results[0].type))
+    negated = scope.apply(statement.span, "-", [*product.results], statement.results[0])
+    return Replacement([product, negated], [sign])
 
 
 def order_chain(scope: Scope, statement: ir.Apply) -> Replacement | None:
@@ -177,10 +194,10 @@ def _masked(scope: Scope, mask: ir.Value, path: list[ir.Apply], more: int) -> li
     return [guard, ir.If(span, guard.results, [], [merged], ir.Block([*sparse]), otherwise)]
 
 
-#: In the order in which they are applied.
+#: In the order in which they are applied, once transposes are folded.
 PRODUCT_REWRITES: dict[str, Rewrite] = {
-    "fold-transposes": fold_transposes,
     "mask-product": mask_product,
     "order-chain": order_chain,
     "aggregate-product": aggregate_product,
+    "negate-product": negate_product,
 }

@@ -7,8 +7,8 @@ that replace them, or None if its guard fails.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, cast
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, TypeGuard
 
 from . import ir
 from .checker import result_types
@@ -20,20 +20,31 @@ from .types import Kind, Type
 class Replacement(NamedTuple):
     statements: list[ir.Statement]
     #: Earlier statements of the block that these make unnecessary.
-    absorbed: Sequence[ir.Statement]
+    absorbed: Sequence[ir.Statement] = ()
 
 
 class Scope:
     """What a rewrite may ask about the block, and how it makes statements."""
 
-    def __init__(self, environment: Environment, block: ir.Block, uses: Counter[ir.Value]) -> None:
-        self._environment, self._uses = environment, uses
-        self._applies = [each for each in block.statements if isinstance(each, ir.Apply)]
-        self._made_by = {each.results[0]: each for each in self._applies if len(each.results) == 1}
+    def __init__(
+        self,
+        environment: Environment,
+        block: ir.Block,
+        uses: Counter[ir.Value],
+        makers: Mapping[ir.Value, ir.Apply],
+    ) -> None:
+        self._environment, self._uses, self._makers = environment, uses, makers
+        self._here = set(block.statements)
+
+    def maker(self, value: ir.Value, name: str) -> ir.Apply | None:
+        """The call of `name` that makes a value. It may be in any block, and have other readers."""
+        made = self._makers.get(value)
+        return made if made and made.name == name else None
 
     def temporary(self, value: ir.Value) -> ir.Apply | None:
         """The call in this block that makes a value, if the value is read only once."""
-        return self._made_by.get(value) if self._uses[value] == 1 else None
+        made = self._makers.get(value)
+        return made if self._uses[value] == 1 and made in self._here else None
 
     def apply(
         self,
@@ -57,6 +68,10 @@ class Scope:
 Rewrite = Callable[[Scope, ir.Apply], Replacement | None]
 
 
+def _is_call(statement: ir.Statement) -> TypeGuard[ir.Apply]:
+    return isinstance(statement, ir.Apply) and len(statement.results) == 1
+
+
 def apply_rewrite(
     name: str, rewrite: Rewrite, function: ir.Function, environment: Environment
 ) -> None:
@@ -64,15 +79,15 @@ def apply_rewrite(
     statements = list(ir.walk(function.body))
     uses = Counter(value for statement in statements for value in ir.read_by(statement))
     uses.update(function.results)
-    for block in [function.body, *(block for each in statements for block in each.blocks)]:
-        scope = Scope(environment, block, uses)
+    makers = {each.results[0]: each for each in statements if _is_call(each)}
+    for block in ir.blocks_of(function):
+        scope = Scope(environment, block, uses, makers)
         absorbed: set[ir.Statement] = set()
         kept: list[ir.Statement] = []
         for statement in reversed(block.statements):
             if statement in absorbed:
                 continue
-            is_call = isinstance(statement, ir.Apply) and len(statement.results) == 1
-            if is_call and (replacement := rewrite(scope, cast(ir.Apply, statement))):
+            if _is_call(statement) and (replacement := rewrite(scope, statement)):
                 function.rewrites.append((name, statement.span))
                 absorbed.update(replacement.absorbed)
                 kept += replacement.statements[::-1]

@@ -90,7 +90,8 @@ class _Listing:
     def _statement(self, statement: ir.Statement, depth: int) -> Iterator[str]:
         def line(text: str, device: str = "", deeper: int = 0) -> Iterator[str]:
             if text:
-                yield f"{_outermost(statement.span).line:>6}  {device:<7} {'  ' * (depth + deeper)}{text}"
+                number = _outermost(statement.span).line
+                yield f"{number:>6}  {device:<7} {'  ' * (depth + deeper)}{text}"
 
         if isinstance(statement, ir.If):
             headers = f"if {self._list(statement.operands)}", "else"

@@ -8,13 +8,17 @@ from functools import partial
 from .. import ir
 from ..expressions import Environment
 from ..modules import Definition
-from ..product_rewrites import PRODUCT_REWRITES
+from ..product_rewrites import PRODUCT_REWRITES, fold_transposes
 from ..rewrites import apply_rewrite
+from .algebra import IDENTITIES
+from .common import share_common_values
+from .dead_code import remove_dead_code
 from .editing import copy_of
-from .folding import fold
+from .folding import fold, infer_and_fold
 from .inlining import Inliner
+from .invariants import hoist_invariants
 
-Pass = Callable[[ir.Function], None]
+Pass = Callable[[ir.Function, Environment], None]
 
 
 class Optimiser:
@@ -29,13 +33,30 @@ class Optimiser:
         if function.definition is not None:
             function = copy_of(function)
         # An entry point without a name only passes its arguments on.
-        for each in self.passes() if function.name else ():
-            each(function)
+        for run in self.passes(function) if function.name else ():
+            run(function, self._environment)
         return function
 
-    def passes(self) -> Iterator[Pass]:
-        environment = self._environment
-        yield self._inliner.inline_calls
-        yield partial(fold, environment=environment)
-        for name, rewrite in PRODUCT_REWRITES.items():
-            yield partial(apply_rewrite, name, rewrite, environment=environment)
+    def passes(self, function: ir.Function) -> Iterator[Pass]:
+        """Each is run before the next is asked for, so those with nothing to do are left out."""
+        yield lambda function, _: self._inliner.inline_calls(function)
+        yield infer_and_fold
+        called = {each.name for each in ir.walk(function.body) if isinstance(each, ir.Apply)}
+        fired = len(function.rewrites)
+        for name, (builtin, rewrite) in IDENTITIES.items():
+            if builtin in called:
+                yield partial(apply_rewrite, name, rewrite)
+        if len(function.rewrites) > fired:
+            yield fold
+        if "%*%" in called:
+            # These need temporaries with one reader: no dead one, and none from sharing values.
+            yield partial(apply_rewrite, "fold-transposes", fold_transposes)
+            yield remove_dead_code
+            for name, rewrite in PRODUCT_REWRITES.items():
+                yield partial(apply_rewrite, name, rewrite)
+        yield _share_and_clean
+        yield hoist_invariants
+
+
+def _share_and_clean(function: ir.Function, environment: Environment) -> None:
+    remove_dead_code(function, environment, share_common_values(function))

@@ -9,11 +9,17 @@ from ..types import Kind
 from .editing import Substitution
 
 _CASTS = {Kind.INT: "as.integer", Kind.DOUBLE: "as.double", Kind.BOOLEAN: "as.logical"}
+_KEPT_BY = {name: kind for kind, name in _CASTS.items()}
+_KEPT_BY |= {"as.matrix": Kind.MATRIX, "as.scalar": Kind.SCALAR}
+
+
+def infer_and_fold(function: ir.Function, environment: Environment) -> None:
+    if any(map(_knows_more_now, ir.walk(function.body))):
+        infer_again(function)
+    fold(function, environment)
 
 
 def fold(function: ir.Function, environment: Environment) -> None:
-    if any(map(_knows_more_now, ir.walk(function.body))):
-        infer_again(function)
     folder = _Folder(function, environment)
     function.body.statements = folder.block(function.body)
     folder.substitution.apply(function)
@@ -36,12 +42,21 @@ class _Folder:
                 case ir.Apply() if len(statement.results) == 1 and _is_known(statement.results[0]):
                     self._to_literal(statement.results[0])
                     self._fired.append(("fold-constants", statement.span))
+                case ir.Apply() if _changes_nothing(statement):
+                    self.substitution.add(statement.results[0], statement.operands[0])
+                    self._fired.append(("drop-cast", statement.span))
+                case ir.While() if statement.condition.type.constant == 0 and _is_bare(statement):
+                    for phi in statement.phis:
+                        self.substitution.add(phi.value, phi.inputs[0])
+                    self._fired.append(("decide-branch", statement.span))
                 case ir.If() if (side := arm_taken(statement)) is not None:
                     kept += self.block(statement.blocks[side])
                     for phi in statement.phis:
                         self.substitution.add(phi.value, phi.inputs[side])
                     self._fired.append(("decide-branch", statement.span))
                 case ir.Compound():
+                    for phi in statement.phis if isinstance(statement, ir.Loop) else ():
+                        phi.value.maybe_unset &= self.substitution.of(phi.inputs[0]).maybe_unset
                     for inner in statement.blocks:
                         inner.statements = self.block(inner)
                     statement.phis = [phi for phi in statement.phis if not self._settles(phi)]
@@ -60,6 +75,7 @@ class _Folder:
     def _settles(self, phi: ir.Phi) -> bool:
         """Whether the phi has one value on all paths, which then stands in for it."""
         first, second = map(self.substitution.of, phi.inputs)
+        phi.value.maybe_unset &= first.maybe_unset or second.maybe_unset
         if second is first or second is phi.value:
             self.substitution.add(phi.value, first)
         elif _is_known(phi.value):
@@ -83,6 +99,18 @@ class _Folder:
             return []
         cast = self._environment.apply(fit.span, _CASTS[fit.kind], [operand], fit.results)
         return self.block(ir.Block([cast]))
+
+
+def _changes_nothing(cast: ir.Apply) -> bool:
+    kept = _KEPT_BY.get(cast.name)
+    if kept is None or len(cast.operands) != 1 or len(cast.results) != 1:
+        return False
+    return bool(cast.operands[0].type.kind) and cast.operands[0].type.kind.within(kept)
+
+
+def _is_bare(loop: ir.While) -> bool:
+    """`while (FALSE) {}` is how scripts for SystemDS keep its optimiser from looking across."""
+    return not loop.test.statements
 
 
 def _is_known(value: ir.Value) -> bool:

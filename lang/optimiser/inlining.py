@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -12,8 +13,8 @@ from ..statements import DEEPEST_BLOCK, DEEPEST_LOOP
 from .editing import Copier
 
 # In statements, outside loops and inside them: the largest callee, and what one function may gain.
-_LARGEST = {False: 100, True: 600}
-_BUDGET = {False: 2000, True: 6000}
+_LARGEST = {False: 100, True: 1000}
+_BUDGET = {False: 3000, True: 6000}
 _MOST_NESTED_CALLS = 12
 
 
@@ -51,6 +52,9 @@ class Inliner:
         self._bottoms_out: dict[Definition, bool] = {}
 
     def inline_calls(self, function: ir.Function) -> None:
+        calls = Counter(each.callee for each in ir.walk(function.body) if isinstance(each, ir.Call))
+        if not calls:
+            return
         budget = dict(_BUDGET)
         read = set(function.results).union(*map(ir.read_by, ir.walk(function.body)))
 
@@ -65,7 +69,10 @@ class Inliner:
                     continue
                 callee, hot = self._checked[statement.callee], depth.loops > 0
                 pending += _results_required(statement, callee, read)[::-1]
-                if self._fits(statement, depth, min(_LARGEST[hot], budget[hot])):
+                # Where it is the only call, the copy takes the place of the function itself.
+                is_moved = function.definition is None and calls[statement.callee] == 1
+                room = budget[hot] if is_moved else min(_LARGEST[hot], budget[hot])
+                if self._fits(statement, depth, room):
                     budget[hot] -= self._outline(statement.callee).size
                     body = inlined_body(statement, callee)
                     read.update(*map(ir.read_by, ir.walk(ir.Block(body))))

@@ -25,7 +25,7 @@ AGGREGATE = "aggregate-product"
     [
         ("R = t(A) %*% A", {FOLD}),
         ("R = t(W) %*% U", {FOLD}),
-        ("T = t(A); R = (T %*% A) * sum(T)", set()),
+        ("T = t(A); R = (T %*% A) * sum(T)", {FOLD}),
         ("R = A %*% B %*% C", {CHAIN}),
         ("R = t(A %*% B) %*% t(C)", {FOLD, CHAIN}),
         ("R = t(W) %*% (W %*% V)", {FOLD, CHAIN}),
@@ -50,17 +50,16 @@ AGGREGATE = "aggregate-product"
         ("R = rowSums(W %*% t(X))", {FOLD, AGGREGATE}),
         ("T = t(U); R = colSums(t(T) %*% T)", {FOLD, AGGREGATE}),
         ("R = trace(W %*% t(W + X))", {FOLD, AGGREGATE}),
-        ("T = t(U); R = diag(U %*% T) + sum(T)", {AGGREGATE}),
+        ("T = t(U); R = diag(U %*% T) + sum(T)", {FOLD, AGGREGATE}),
         ("R = max(U %*% t(V))", {FOLD}),
         ("R = sum(A %*% B)", set()),
     ],
 )
 def test_rewrites_fire_where_they_should_and_change_nothing(script, fired, capsys):
-    assert main(["-s", SETUP + script + "\ns = list(R)", "-explain"]) == 0
+    assert main(["-s", SETUP + script + "\nprint(length(list(R)))", "-explain"]) == 0
     lines = capsys.readouterr().out.splitlines()
-    assert {line.split()[2] for line in lines if " rewrite " in line} & set(
-        PRODUCT_REWRITES
-    ) == fired
+    names = {line.split()[2] for line in lines if " rewrite " in line}
+    assert names & {FOLD, *PRODUCT_REWRITES} == fired
     results = [
         dmlrt.run(SETUP + script, outputs=["R"], config=dmlrt.Config.from_dict({"optimize": on}))
         for on in (True, False)

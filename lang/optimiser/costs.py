@@ -1,0 +1,56 @@
+"""Rough ideas of what a value costs to compute again, and to keep."""
+
+from __future__ import annotations
+
+from .. import ir
+from ..types import Kind
+from .effects import COLUMN_AGGREGATES, ROW_AGGREGATES, is_cellwise, name_of
+
+_FEW_CELLS = 2**14
+_GIVE_VECTORS = ("seq", "rowIndexMax", "rowIndexMin", *ROW_AGGREGATES, *COLUMN_AGGREGATES)
+_COPY_CELLS = ("[]", "[]=", "matrix", "cbind", "rbind", "rev", "as.matrix", "list", "append")
+_SLOW_CELLS = ("exp", "log", "sin", "cos", "tan", "tanh", "sigmoid")
+
+
+class Sizes:
+    """Which values are slight: scalars, vectors, and matrices of few cells."""
+
+    def __init__(self, function: ir.Function) -> None:
+        self._vectors: set[ir.Value] = set()
+        for statement in ir.walk(function.body):
+            if statement.results and statement.results[0].holds_memory and self._slims(statement):
+                self._vectors.update(statement.results)
+
+    def is_slight(self, value: ir.Value) -> bool:
+        shape = value.type.shape
+        if shape is not None:
+            return 1 in shape or shape[0] * shape[1] <= _FEW_CELLS
+        return not value.holds_memory or value in self._vectors
+
+    def _slims(self, statement: ir.Statement) -> bool:
+        name = name_of(statement)
+        if name == "matrix":
+            return any(size.type.constant == 1 for size in statement.operands[1:3])
+        if name == "t" or is_cellwise(statement):
+            return all(map(self.is_slight, statement.operands))
+        return name in _GIVE_VECTORS
+
+
+def is_cheap(statement: ir.Statement) -> bool:
+    """Whether computing its matrix takes about as long as reading it, or no time once fused."""
+    name = name_of(statement)
+    return name in _COPY_CELLS or (is_cellwise(statement) and name not in _SLOW_CELLS)
+
+
+def assigned_into(block: ir.Block) -> set[ir.Value]:
+    """The values that may reach an indexed assignment, which must copy them if they are shared."""
+    sources: dict[ir.Value, list[ir.Value]] = {}
+    pending = []
+    for statement in ir.walk(block):
+        if isinstance(statement, ir.Compound):
+            sources.update((phi.value, phi.inputs) for phi in statement.phis)
+        elif name_of(statement) == "[]=" and statement.operands[0].type.kind.overlaps(Kind.MATRIX):
+            pending.append(statement.operands[0])
+    for value in pending:
+        pending += sources.pop(value, ())
+    return set(pending)
