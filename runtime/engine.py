@@ -52,6 +52,11 @@ class Engine:
 
     def fusion_target(self, operands: Sequence[Any]) -> Target | None:
         """The device that is to run a region on operands like these."""
+        if self.placement is not None:
+            return self.placement.fusion.target_for(operands, self._host_target)
+        return self._host_target()
+
+    def _host_target(self) -> Target | None:
         return None
 
     def running(self) -> AbstractContextManager[None]:

@@ -24,6 +24,7 @@ from ..lang.types import Kind, Type, size_text
 from .host_kernels import Instruction
 from .placement_calls import as_fault, gpu_kernel_of
 from .placement_copies import MAY_BE_ON_DEVICE, Copies
+from .placement_fused import PlacedFusion
 from .placement_instructions import Instructions
 
 
@@ -37,6 +38,7 @@ class Placement:
         self._force = force
         self._copies = Copies(context)
         self._instructions = Instructions(context, self._copies, force)
+        self.fusion = PlacedFusion(context, self._copies, self._instructions.costs, force)
         #: Other libraries' arrays, which must outlive the work that is queued on them.
         self._taken: list[DeviceArray] = []
         self._handed_out: set[int] = set()

@@ -34,11 +34,11 @@ class Instructions:
         self._context = context
         self._copies = copies
         self._force = force
-        self._costs = Costs()
+        self.costs = Costs()
         self._deferred: weakref.WeakSet[Deferred] = weakref.WeakSet()
 
     def end_run(self) -> None:
-        self._costs.reset()
+        self.costs.reset()
         self._deferred.clear()
 
     def build(self, record: Builtin, site: Site, on_cpu: Instruction) -> Instruction:
@@ -106,7 +106,7 @@ class Instructions:
     def _by_cost(
         self, traits: Traits, large: int, on_gpu: Instruction, on_host: Instruction
     ) -> Instruction:
-        force, part, prefer_gpu = self._force, traits.part, self._costs.prefer_gpu
+        force, part, prefer_gpu = self._force, traits.part, self.costs.prefer_gpu
         if force and part is None:
             return on_gpu
 
@@ -121,7 +121,7 @@ class Instructions:
     def _cellwise(self, record: Builtin, general: Instruction) -> Instruction:
         """Short ways for operands that are all small and on the host, or all on the device."""
         kernel, expression = record.kernel, CELL_FUNCTIONS[record].cuda
-        context, copies, force, stays = self._context, self._copies, self._force, self._costs.stays
+        context, copies, force, stays = self._context, self._copies, self._force, self.costs.stays
         next_operation = context.memory.next_operation
 
         def cellwise(session: Any, *operands: Any) -> Any:

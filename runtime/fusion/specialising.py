@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ...instructions.registry import builtin_table
-from ...instructions.values import is_sparse, kind_of
+from ...instructions.values import kind_of
 from ...lang.errors import Fault
 from ...lang.fusion.groups import Form
 from ...lang.fusion.regions import Region
@@ -65,7 +65,7 @@ class Specialiser:
             return None
         if not all(kind_of(each).within(Kind.MATRIX | Kind.NUMBER) for each in inputs):
             return None
-        forms = [Form(getattr(each, "shape", None) or None, is_sparse(each)) for each in inputs]
+        forms = [Form(getattr(X, "shape", None) or None, hasattr(X, "nnz")) for X in inputs]
         try:
             operations = Operations(self._region, forms, builtin_table())
         except Fault:  # which the calls raise themselves, in their place

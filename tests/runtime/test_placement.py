@@ -29,10 +29,10 @@ def assert_as_on_cpu(runtime, script, inputs=None, outputs=("R",)):
 
 @pytest.mark.parametrize("force", [True, False])
 def test_matrices_stay_on_the_device(fake, force):
-    script = "R = t(X[1, ]); for (i in 1:20) R = t(X) %*% tanh(X %*% R) / 300"
+    script = "R = t(X[1, ]); for (i in 1:3) R = t(X) %*% tanh(X %*% R) / 300"
     with on_gpu(force=force) as runtime:
         assert_as_on_cpu(runtime, script, {"X": X})
-    assert fake.calls["cublasGemmEx_64"] == 40
+    assert fake.launches["fused"] >= 3
     assert fake.calls["cuMemcpyHtoDAsync_v2"] <= 2
     assert fake.calls["cuMemcpyDtoHAsync_v2"] == 1
 
@@ -229,10 +229,10 @@ def test_ctrl_c_releases_all_memory(fake, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("dmlrt.gpu.nvidia.cublas.Cublas.gemm", interrupt)
+    monkeypatch.setattr("dmlrt.gpu.scans.scan", interrupt)
     with on_gpu() as runtime:
         with pytest.raises(KeyboardInterrupt):
-            runtime.run("A = X + 1; B = A * 2; R = A %*% t(B)", {"X": X}, ["R"])
+            runtime.run("A = X + 1; B = A * 2; R = A * cumsum(B)", {"X": X}, ["R"])
         assert fake.peak > 0 == fake.used
 
 
@@ -283,7 +283,7 @@ def test_two_results_on_the_device_share_no_memory(any_gpu):
 
 
 def test_explain_and_stats_say_where_work_runs(any_gpu, capsys):
-    script = "X = rand(rows=4, cols=4, seed=1); print(countDistinct(X %*% X))"
+    script = "X = rand(rows=5, cols=5000, seed=1); print(countDistinct(X %*% t(X)))"
     assert main(["-s", script, "-gpu", "force", "-explain", "-stats"]) == 0
     lines = capsys.readouterr().out.splitlines()
     for name, device in ("%*%", "gpu"), ("countDistinct", "cpu"):

@@ -1,0 +1,173 @@
+"""Groups whose cells may go in any order, perhaps starting from those of a product.
+
+The matrix is cut into strips of `lanes` columns, and each strip is dealt out to `chunks` blocks.
+A thread keeps its column and walks down, so nothing is divided in the loop and a column's
+aggregate grows in a register. Where nothing is stretched, the matrix is taken as one column.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ....gpu.context import GPUContext
+from ....gpu.kernels import THREADS
+from ....lang.fusion.groups import Group, Role
+from . import tiles
+from .programs import Layout, Leading, Program
+
+_LOADS_IN_FLIGHT = 8
+_MOST_ROWS_AT_ONCE = 4
+# Walking this many rows takes a thread no longer than joining the results of several blocks.
+_ROWS_WORTH_A_JOIN = 16
+# Narrow strips leave few partial results for each column.
+_LANES_FOR_COLUMN_AGGREGATES = 32
+
+
+class CellProgram(Program):
+    def __init__(
+        self, gpu: GPUContext, group: Group, layouts: Sequence[Layout], leading: Leading | None
+    ) -> None:
+        super().__init__(gpu, group, layouts, leading)
+        self._columns = self.with_role(Role.COLUMN_AGGREGATE)
+        self._totals = self.with_role(Role.TOTAL)
+        self._steps = {
+            place: node
+            for place, node in self.nodes.items()
+            if leading is None or place != leading.place
+        }
+        read = {place for node in self._steps.values() for place in self.matrices_read(node)}
+        self._loaded = sorted(read - self.nodes.keys())
+        rows, cols = self.shape(leading.place) if leading else (group.rows, group.cols)
+        whole = {(self.shape(x), layouts[x].by_columns) for x in self._loaded}
+        whole.discard(((1, 1), False))
+        orders = [{((rows, cols), by_columns)} for by_columns in (False, True)]
+        self._is_flat = whole in orders and not (leading or self._columns)
+        self.stores_by_columns = self._is_flat and whole == orders[True]
+        if self._is_flat:
+            rows, cols = rows * cols, 1
+        self.size("rows", rows)
+        self.size("cols", cols)
+        if leading and tiles.is_small(gpu, *leading.sizes):
+            self.tile = tiles.best_tile(gpu, rows, cols)
+        self._write(self._cut_into_tiles(self.tile) if self.tile else self._cut(rows, cols))
+
+    def _cut_into_tiles(self, tile: tiles.Tile) -> int:
+        """Set the sizes of the walk, and give how many rows a thread takes at once."""
+        self.add(f"constexpr int lanes = {tile.cols};")
+        self.size("strips", -(-self.sizes["cols"] // tile.cols))
+        self.size("chunks", -(-self.sizes["rows"] // tile.rows))
+        self.blocks = self.sizes["strips"] * self.sizes["chunks"]
+        return max(1, min(tile.rows * tile.cols // THREADS, _MOST_ROWS_AT_ONCE))
+
+    def _cut(self, rows: int, cols: int) -> int:
+        """The same without a tile."""
+        strips = -(-cols // (_LANES_FOR_COLUMN_AGGREGATES if self._columns else THREADS))
+        lanes = cols if strips == 1 else -(-cols // (32 * strips)) * 32
+        passes = -(-rows // (THREADS // lanes))
+        joins = bool(self._columns or self._totals)
+        fills_card = passes * strips >= self.most_blocks()
+        loads = max(1, len(self._loaded) + bool(self.leading))
+        at_once = max(1, min(_LOADS_IN_FLIGHT // loads, _MOST_ROWS_AT_ONCE))
+        at_once = at_once if joins or fills_card else 1
+        chunks = min(-(-passes // at_once), max(1, self.most_blocks() // strips))
+        if joins and passes <= _ROWS_WORTH_A_JOIN:
+            chunks = 1
+        self.add(f"const int lanes = {1 if self._is_flat else self.size('strip_width', lanes)};")
+        self.size("strips", strips)
+        self.size("chunks", chunks)
+        self.blocks = min(strips * chunks, self.most_blocks())
+        return at_once
+
+    def _write(self, at_once: int) -> None:
+        self.add("const int lane = threadIdx.x % lanes, line = threadIdx.x / lanes;")
+        self.add("const int lines = THREADS / lanes;")
+        if self.leading:
+            self.declare_factors(self.leading)
+        self._start(self._totals)
+        with self.braces("for (int piece = block; piece < strips * chunks; piece += blocks)"):
+            self.add("const int strip = piece % int(strips), chunk = piece / int(strips);")
+            self.add(f"const index_t col = {0 if self._is_flat else 'strip * lanes + lane'};")
+            self._start(self._columns)
+            if tile := self.tile:
+                self.add(f"const index_t top = chunk * {tile.rows}, step = lines;")
+                self.add(f"const index_t end = min(rows, top + {tile.rows});")
+                corner = "top, strip * lanes, rows, cols"
+                self.add(f"{tile.text}::multiply(shared + THREADS, factors, {corner});")
+            else:
+                self.add("const index_t top = chunk * lines, step = chunks * lines, end = rows;")
+            with self.braces(
+                "if (col < cols && line < lines)",
+                f"for (index_t first = top + line; first < end; first += {at_once} * step)",
+            ):
+                self._rows(at_once)
+            if self._columns:
+                self._finish_columns()
+        if self._totals:
+            self._finish_totals()
+
+    def _start(self, places: list[int]) -> None:
+        self.add(*(f"double sum{place} = {self.fold(place).neutral};" for place in places))
+
+    def _rows(self, at_once: int) -> None:
+        """All loads come before the first store, so that they wait together."""
+        sources = {place: self._source(place) for place in self._loaded}
+        if self.leading and self.tile:
+            cell = f"{self.tile.text}::cell(shared + THREADS, row - top, lane)"
+            sources[self.leading.place] = cell
+        elif self.leading:
+            sources[self.leading.place] = "product[row * cols + col]"
+        held = [*sources, *self.with_role(Role.CELL)]
+        self.add(f"T {', '.join(f'v{place}[{at_once}]' for place in held)};")
+        each_row = "#pragma unroll", f"for (int k = 0; k < {at_once}; k++)"
+        with self.braces(*each_row):
+            self.add("const index_t row = min(first + k * step, end - 1);")
+            self.add(*(f"v{place}[k] = {source};" for place, source in sources.items()))
+        with self.braces(*each_row):
+            self.add("const index_t row = first + k * step;", "if (row >= end) break;")
+            if self.leading:
+                cell = f"v{self.leading.place}[k]"
+                self.add(f"{cell} = factors.past_zeros({cell}, row, col);")
+            for place, node in self._steps.items():
+                operands = [self.operand(each, "k") for each in node.operands]
+                if node.role is Role.CELL:
+                    self.apply(node, f"v{place}[k]", operands)
+                else:
+                    self.add(f"sum{place} = {self.fold(place).join}(sum{place}, {operands[0]});")
+            at = "row" if self._is_flat else "row * cols + col"
+            self.add(*(f"out{x}[{at}] = v{x}[k];" for x in self.group.outputs if x in held))
+
+    def _source(self, place: int) -> str:
+        if self._is_flat and self.shape(place) != (1, 1):
+            return f"in{place}[row]"
+        return self.stored_cell(place, "row", "col", "rows", "cols")
+
+    def _finish_columns(self) -> None:
+        places, count = self._columns, len(self._columns)
+        pieces = self.sizes["strips"] * self.sizes["chunks"]
+        lanes = self.tile.cols if self.tile else self.sizes["strip_width"]
+        self.workspace("of_columns", pieces * count * lanes)
+        self.add(f"const index_t length = {count} * lanes;")
+        self.add("double* const partials = of_columns + strip * chunks * length;")
+        for slot, place in enumerate(places):
+            self._join_lines(place, "lanes", f"partials[chunk * length + {slot} * lanes + lane]")
+        ends = [f"{slot + 1} * lanes" for slot in range(count)]
+        arguments = "partials, length, chunk, chunks, tickets + strip * chunks"
+        with self.braces(f"if ({self.combined(places, ends, arguments)} && !line && col < cols)"):
+            for slot, place in enumerate(places):
+                result = self.finished(place, f"partials[{slot} * lanes + lane]")
+                self.add(f"out{place}[col] = {result};")
+
+    def _finish_totals(self) -> None:
+        places, count = self._totals, len(self._totals)
+        self.workspace("of_totals", self.blocks * count)
+        for slot, place in enumerate(places):
+            self._join_lines(place, "1", f"of_totals[block * {count} + {slot}]")
+        ends = [str(slot + 1) for slot in range(count)]
+        arguments = f"of_totals, {count}, block, blocks, tickets + blocks"
+        with self.braces(f"if ({self.combined(places, ends, arguments)} && !threadIdx.x)"):
+            for slot, place in enumerate(places):
+                self.add(f"*out{place} = {self.finished(place, f'of_totals[{slot}]')};")
+
+    def _join_lines(self, place: int, lanes: str, target: str) -> None:
+        self.add(f"sum{place} = down_lines(sum{place}, {lanes}, {self.fold(place).join}, shared);")
+        self.add(f"if (threadIdx.x < {lanes}) {target} = sum{place};")

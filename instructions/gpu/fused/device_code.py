@@ -1,0 +1,213 @@
+"""The CUDA functions that generated kernels call. A kernel includes only those that it needs.
+
+Note [Sums in one launch]. Each block leaves its partial results in device memory and takes a
+ticket. The last of each `FAN_IN` blocks to arrive joins their results and goes on to the next
+level, until one block has them all. Who is last varies, but the order of the terms does not, so
+results repeat bit for bit. A ticket counter wraps round to zero, ready for the next launch.
+"""
+
+from ....gpu.kernels import THREADS
+
+COMMON = rf"""
+typedef T real;
+constexpr int THREADS = {THREADS};
+
+struct Add {{
+  __device__ double operator()(double a, double b) const {{ return a + b; }}
+}};
+struct Least {{
+  __device__ double operator()(double a, double b) const {{ return a != a || a < b ? a : b; }}
+}};
+struct Greatest {{
+  __device__ double operator()(double a, double b) const {{ return a != a || a > b ? a : b; }}
+}};
+
+// A zero adds nothing to a product, even against NaN or infinity.
+__device__ inline T add_product(T sum, T a, T b) {{
+  return a != 0 && b != 0 ? fma(a, b, sum) : sum;
+}}
+"""
+
+#: What the tensor cores would see of a factor, by precision.
+NARROWED = {
+    "half": r"""
+__device__ inline T narrowed(T x) { return half_to_float(float_to_half(x)); }
+""",
+    "bf16": r"""
+__device__ inline T narrowed(T x) {
+  const unsigned bits = __float_as_uint(x);
+  return x != x ? x : __uint_as_float((bits + 0x7fff + (bits >> 16 & 1)) & 0xffff0000);
+}
+""",
+}
+NOT_NARROWED = r"""
+__device__ inline T narrowed(T x) { return x; }
+"""
+
+ACROSS_LANES = r"""
+// Joins the values of LANES neighbouring threads, and gives the result to all of them.
+template <int LANES, class Join>
+__device__ inline double across_lanes(double value, Join join, double* shared) {
+#pragma unroll
+  for (int gap = (LANES < 32 ? LANES : 32) / 2; gap; gap /= 2)
+    value = join(value, __shfl_xor_sync(~0u, value, gap));
+  if constexpr (LANES > 32) {
+    __syncthreads();
+    if (threadIdx.x % 32 == 0) shared[threadIdx.x / 32] = value;
+    __syncthreads();
+    const double* warps = shared + threadIdx.x / LANES * (LANES / 32);
+    value = warps[0];
+#pragma unroll
+    for (int warp = 1; warp < LANES / 32; warp++) value = join(value, warps[warp]);
+  }
+  return value;
+}
+"""
+
+COMBINE = r"""
+// Joins the values of threads that are `lanes` apart. The first `lanes` threads get the results.
+template <class Join>
+__device__ inline double down_lines(double value, int lanes, Join join, double* shared) {
+  if (2 * lanes > THREADS) return value;
+  __syncthreads();
+  shared[threadIdx.x] = value;
+  for (int lines = THREADS / lanes; lines > 1;) {
+    const int kept = (lines + 1) / 2;
+    __syncthreads();
+    if (threadIdx.x < (lines - kept) * lanes)
+      shared[threadIdx.x] = value = join(value, shared[threadIdx.x + kept * lanes]);
+    lines = kept;
+  }
+  return value;
+}
+
+// Each block has written a row of `partials`. In one block this gives true, and there the first
+// row has the results. See Note [Sums in one launch].
+template <class Join>
+__device__ inline bool combine(double* partials, int length, int block, int blocks,
+                               unsigned* tickets, Join join) {
+  constexpr int FAN_IN = 40;
+  __shared__ bool is_last;
+  for (int gap = 1, level = 0; gap < blocks; gap *= FAN_IN, level++) {
+    const int first = block / (gap * FAN_IN) * (gap * FAN_IN);
+    const int members = min(FAN_IN, (blocks - first + gap - 1) / gap);
+    if (members == 1) continue;
+    __threadfence();
+    __syncthreads();
+    if (threadIdx.x == 0) {
+      is_last = atomicInc(tickets + first + level, members - 1) == members - 1;
+      __threadfence();
+    }
+    __syncthreads();
+    if (!is_last) return false;
+    for (int slot = threadIdx.x; slot < length; slot += THREADS) {
+      double* cell = partials + index_t(first) * length + slot;
+      double value = __ldcg(cell);
+#pragma unroll 13
+      for (int member = 1; member < members; member++)
+        value = join(slot, value, __ldcg(cell + index_t(member * gap) * length));
+      *cell = value;
+    }
+  }
+  __syncthreads();
+  return true;
+}
+"""
+
+FACTORS = r"""
+struct Factors {
+  const T *a, *b;
+  index_t a_down, a_across, b_down, b_across, inner;
+
+  // A cell of the product that came out as NaN is summed again, without the terms with a zero.
+  __device__ T past_zeros(T cell, index_t row, index_t col) const {
+    if (cell == cell) return cell;
+    T sum = 0;
+#pragma unroll 1
+    for (index_t k = 0; k < inner && sum == sum; k++)
+      sum = add_product(sum, a[row * a_down + k * a_across], b[k * b_down + col * b_across]);
+    return sum;
+  }
+};
+"""
+
+TILE = r"""
+#ifdef __CUDACC_RTC__
+// A warp adds the product of a 16x4 and a 4x8 matrix, on the tensor cores.
+__device__ inline void multiply_16x4x8(double (&sums)[4], double upper, double lower, double b) {
+  asm("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0,%1,%2,%3}, {%4,%5}, {%6}, "
+      "{%0,%1,%2,%3};"
+      : "+d"(sums[0]), "+d"(sums[1]), "+d"(sums[2]), "+d"(sums[3])
+      : "d"(upper), "d"(lower), "d"(b));
+}
+#endif
+
+// A block's part of a product, in shared memory. DOWN by ACROSS warps each take ROWS by COLS
+// cells, and further sets of warps take other stretches of the inner dimension. No two warps of
+// a column of sets read the same cell, so factors go from the cache straight to registers.
+template <int ROWS, int COLS, int DOWN, int ACROSS, int DEPTH> struct Tile {
+  static constexpr int HEIGHT = ROWS * DOWN, PITCH = COLS * ACROSS + 1;
+  static constexpr int SETS = THREADS / 32 / (DOWN * ACROSS);
+
+  __device__ static void multiply(double* shared, const Factors& factors, int top, int left,
+                                  int rows, int cols) {
+    const int warp = threadIdx.x / 32, group = threadIdx.x % 32 / 4, member = threadIdx.x % 4;
+    const int set = warp / (DOWN * ACROSS);
+    const int y = warp / ACROSS % DOWN * ROWS + group, x = warp % ACROSS * COLS;
+    const int inner = factors.inner, a_step = factors.a_across, b_step = factors.b_down;
+    // Cells beyond the edges repeat the last row or column, and nothing reads their sums.
+    int a_line[ROWS / 8], b_line[COLS / 8];
+#pragma unroll
+    for (int i = 0; i < ROWS / 8; i++) a_line[i] = min(top + y + 8 * i, rows - 1) * factors.a_down;
+#pragma unroll
+    for (int j = 0; j < COLS / 8; j++)
+      b_line[j] = min(left + x + 8 * j + group, cols - 1) * factors.b_across;
+
+    double sums[ROWS / 16][COLS / 8][4] = {};
+    const int stretch = (inner + 4 * SETS - 1) / (4 * SETS) * 4;
+    const int end = min(inner, (set + 1) * stretch);
+    for (int start = set * stretch; start < end; start += 4 * DEPTH) {
+      T a[DEPTH][ROWS / 8], b[DEPTH][COLS / 8];
+#pragma unroll
+      for (int step = 0; step < DEPTH; step++) {
+        const int k = start + 4 * step + member;
+#pragma unroll
+        for (int i = 0; i < ROWS / 8; i++)
+          a[step][i] = k < end ? __ldg(factors.a + (a_line[i] + k * a_step)) : 0;
+#pragma unroll
+        for (int j = 0; j < COLS / 8; j++)
+          b[step][j] = k < end ? __ldg(factors.b + (b_line[j] + k * b_step)) : 0;
+      }
+#pragma unroll
+      for (int step = 0; step < DEPTH; step++)
+#pragma unroll
+        for (int i = 0; i < ROWS / 16; i++)
+#pragma unroll
+          for (int j = 0; j < COLS / 8; j++)
+            multiply_16x4x8(sums[i][j], narrowed(a[step][2 * i]), narrowed(a[step][2 * i + 1]),
+                            narrowed(b[step][j]));
+    }
+
+    double* corner = shared + (set * HEIGHT + y) * PITCH + x + 2 * member;
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < ROWS / 8; i++)
+#pragma unroll
+      for (int j = 0; j < COLS / 8; j++) {
+        corner[8 * i * PITCH + 8 * j] = sums[i / 2][j][i % 2 * 2];
+        corner[8 * i * PITCH + 8 * j + 1] = sums[i / 2][j][i % 2 * 2 + 1];
+      }
+    __syncthreads();
+  }
+
+  __device__ static T cell(const double* shared, int row, int col) {
+    double sum = shared[row * PITCH + col];
+#pragma unroll
+    for (int set = 1; set < SETS; set++) sum += shared[(set * HEIGHT + row) * PITCH + col];
+    return sum;
+  }
+};
+"""
+
+#: In the order of their dependencies.
+OPTIONAL = ACROSS_LANES, COMBINE, FACTORS, TILE

@@ -1,0 +1,128 @@
+"""Which groups the GPU takes, and by which program."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+from ....gpu.context import GPUContext
+from ....gpu.kernels import THREADS
+from ....lang.fusion.groups import Constant, Group, Node, Role
+from ...cell_functions import CELL_FUNCTIONS
+from . import rows, tiles
+from .cells import CellProgram
+from .launches import FusedLaunches, Writer
+from .programs import Leading
+from .rows import NARROW, RowProgram
+
+# Compile time and registers grow with these.
+_MOST_NODES, _MOST_INPUTS = 96, 32
+# A row is the work of one block at most, so a few very long ones would leave the card idle.
+_WIDEST_FOR_FEW_ROWS = 2**14
+# With fewer columns, too many threads would add to the same cell at once.
+_FEWEST_COLUMNS_TO_SCATTER = 1024
+
+
+class GpuTarget:
+    most_groups = 16
+
+    def __init__(self, gpu: GPUContext) -> None:
+        self._gpu = gpu
+
+    def accepts(self, group: Group) -> bool:
+        return self._writer(group) is not None
+
+    def kernel(self, groups: Sequence[Group]) -> FusedLaunches | None:
+        if len(groups) == 1 and not self._beats_the_call(groups[0]):
+            return None
+        writers = [writer for group in groups if (writer := self._writer(group))]
+        return FusedLaunches(self._gpu, groups, writers)
+
+    def _beats_the_call(self, group: Group) -> bool:
+        node = group.nodes[0]
+        if len(group.nodes) > 1:
+            return True
+        if leading := _leading_products(group):
+            return tiles.is_small(self._gpu, *leading[0].sizes)
+        return node.role is not Role.CELL and not rows.is_sparse(group, node)
+
+    def _writer(self, group: Group) -> Writer | None:
+        if len(group.nodes) > _MOST_NODES or len(group.inputs) > _MOST_INPUTS:
+            return None
+        if any(n.role is Role.CELL and n.builtin not in CELL_FUNCTIONS for n in group.nodes):
+            return None
+        if not self._takes_sparse_products(group):
+            return None
+        leading, *more = _leading_products(group) or [None]
+        if more or (leading and not _can_lead(group, leading)):
+            return None
+        others = [n for place, n in _numbered(group) if not leading or place != leading.place]
+        widths = {_width_of_work(group, node) for node in others}
+        widths |= {leading.sizes[2]} if leading else set()
+        in_any_order = (Role.CELL, Role.COLUMN_AGGREGATE, Role.TOTAL)
+        if len(widths) == 1 and all(node.role in in_any_order for node in others):
+            return partial(CellProgram, self._gpu, group, leading=leading)
+        if rows.sums_per_lane(group, THREADS) > rows.MOST_SUMS:
+            return None
+        if max(widths) > _WIDEST_FOR_FEW_ROWS and group.rows < self._gpu.driver.processors:
+            return None
+        return partial(RowProgram, self._gpu, group, leading=leading)
+
+    def _takes_sparse_products(self, group: Group) -> bool:
+        """`t(S) %*% Y` in a pass by rows adds in no fixed order, so it must save a pass over S."""
+        products = [node for node in group.nodes if rows.is_sparse(group, node)]
+        multiplied = {node.operands[0] for node in products if node.role is Role.PRODUCT}
+        may_scatter = not self._gpu.settings.deterministic and self._gpu.precision == "double"
+        for node in products:
+            height, width = node.shape or (0, 0)
+            if width > NARROW:
+                return False
+            if node.role is Role.CROSS_PRODUCT and not (
+                may_scatter
+                and node.operands[0] in multiplied
+                and height >= _FEWEST_COLUMNS_TO_SCATTER
+            ):
+                return False
+        return True
+
+
+def _numbered(group: Group) -> enumerate[Node]:
+    return enumerate(group.nodes, len(group.inputs))
+
+
+def _width(group: Group, operand: int | Constant) -> int:
+    return (group.shape_of(operand) or (1, 1))[1]
+
+
+def _width_of_work(group: Group, node: Node) -> int:
+    """The most cells of a row that the node reads or makes."""
+    if rows.is_sparse(group, node):
+        return _width(group, node.operands[1]) if node.role.spans_rows else NARROW
+    made = node.shape[1] if node.shape and node.role is not Role.TOTAL else 1
+    return max(made, _width(group, node.operands[0]))
+
+
+def _leading_products(group: Group) -> list[Leading]:
+    """The products in which neither a row of the first factor nor one of the result is narrow."""
+    found = []
+    for place, node in _numbered(group):
+        if node.role not in (Role.PRODUCT, Role.CROSS_PRODUCT) or node.shape is None:
+            continue
+        a, b = (each for each in node.operands if isinstance(each, int))
+        crosses = node.role is Role.CROSS_PRODUCT
+        if min(_width(group, a), node.shape[1]) > NARROW:
+            sizes = node.shape[0], group.rows if crosses else _width(group, a), node.shape[1]
+            found.append(Leading(place, a, b, crosses, node.transposed, sizes))
+    return found
+
+
+def _can_lead(group: Group, leading: Leading) -> bool:
+    """The factors are stored, and all else in the group is work on rows like the product's."""
+    if max(leading.a, leading.b) >= len(group.inputs):
+        return False
+    if leading.turn_a:
+        return len(group.nodes) == 1
+    others = [node for place, node in _numbered(group) if place != leading.place]
+    widths = {_width_of_work(group, node) for node in others}
+    is_plain = all(node.role not in (Role.PRODUCT, Role.CROSS_PRODUCT) for node in others)
+    return is_plain and widths <= {1, leading.sizes[2]}
