@@ -13,16 +13,21 @@ _BYTES_TO_SORT_A_TERM = 44
 _SHARE_OF_THE_LIMIT = 0.5
 
 
-def added_up(gpu: GPUContext, terms: Terms, *, sort: bool) -> Any:
-    """`sort` asks for `sparse_sum`'s arithmetic in any case. The host takes what is too large."""
-    rows, cols = terms.shape
-    sparse = worth_sparse(rows, cols, terms.number)
+def fits(gpu: GPUContext, shape: tuple[int, int], terms: int, *, sort: bool) -> bool:
+    """Whether there is room to add up this many terms."""
+    rows, cols = shape
+    sparse = worth_sparse(rows, cols, terms)
     room = 0 if sparse else rows * cols * gpu.dtype.itemsize
     if sparse or sort:
-        room += 8 * rows + terms.number * _BYTES_TO_SORT_A_TERM
-    if room > _SHARE_OF_THE_LIMIT * gpu.memory.limit:
+        room += 8 * rows + terms * _BYTES_TO_SORT_A_TERM
+    return room <= _SHARE_OF_THE_LIMIT * gpu.memory.limit
+
+
+def added_up(gpu: GPUContext, terms: Terms, *, sort: bool) -> Any:
+    """`sort` asks for `sparse_sum`'s arithmetic in any case. The host takes what is too large."""
+    if not fits(gpu, terms.shape, terms.number, sort=sort):
         return NotImplemented
-    if not (sparse or sort):
+    if not (sort or worth_sparse(*terms.shape, terms.number)):
         return terms.dense_sum(gpu)
     total = terms.sparse_sum(gpu, gpu.dtype)
-    return total if worth_sparse(rows, cols, total.nnz) else as_dense(gpu, total)
+    return total if worth_sparse(*terms.shape, total.nnz) else as_dense(gpu, total)
