@@ -26,6 +26,7 @@ _UNKNOWN: Any = object()
 _LONGEST_LABEL = 48
 _OPERATOR_NAMES = {
     "[]": "indexing",
+    "@cell": "indexing",
     "[]=": "indexed assignment",
     ":": "a range",
     "@brackets": "[...]",

@@ -47,13 +47,16 @@ class Compiler:
         arguments: Mapping[str, Scalar] | None,
         *,
         optimize: bool = True,
+        in_double: bool = True,
     ) -> None:
         self.modules = Modules(main, finder)
         #: The functions that are ready to run.
         self.functions: dict[Definition, ir.Function] = {}
         self._checked: dict[Definition, ir.Function] = {}
         self._environment = Environment(self.modules, builtins, arguments)
-        self._optimiser = Optimiser(self._environment, self._checked) if optimize else None
+        self._optimiser = (
+            Optimiser(self._environment, self._checked, in_double) if optimize else None
+        )
 
     def script(self, inputs: Mapping[str, Kind], outputs: Sequence[str]) -> Unit:
         """The script's statements. The user's functions are checked, called or not."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from itertools import product
 from typing import Any, NamedTuple, Protocol
@@ -17,6 +17,7 @@ from ..lang.modules import Definition
 from ..lang.ownership import Ownership, can_be_unshared
 from ..lang.types import Kind
 from . import calls
+from .cell_shortcuts import cell_shortcut
 from .fusion.specialising import Specialiser
 from .lowering import Lowering, Namespace, taking
 from .parfor import Carried, run_parfor
@@ -245,12 +246,18 @@ class _Writer:
         wanted = [result in self._read for result in statement.results]
         follows = partial(self._linker.follows, self._function, statement)
         site = Site(statement.names, wanted, follows)
-        check, call = self._linker.lowering.python(
-            statement, site, operands, self._linker.namespace, inline=self._repeats
-        )
-        if check:
-            self._emit(check)
-        self._assign(statement, call)
+        lowering, namespace = self._linker.lowering, self._linker.namespace
+        check, call = lowering.python(statement, site, operands, namespace, inline=self._repeats)
+        shortcut = cell_shortcut(statement, operands, namespace, lowering.before_write)
+        if shortcut and self._repeats:
+            with self._suite(f"if {shortcut.condition}:"):
+                for line in shortcut.before:
+                    self._emit(line)
+                self._assign(statement, shortcut.result)
+        with self._suite("else:") if shortcut and self._repeats else nullcontext():
+            if check:
+                self._emit(check)
+            self._assign(statement, call)
 
     def _call(self, statement: ir.Call) -> None:
         callee = self._linker.function_of(statement.callee)

@@ -58,6 +58,7 @@ class Lowering:
         self._shared: dict[tuple[Builtin, bool], Instruction] = {}
         #: `unshared(value, owner)` is the value, copied if it shares the matrix's memory.
         self.unshared = placement.unshared if placement else _unshared
+        self.before_write = placement.forget if placement else None
         self._by_name: dict[tuple[str, int], Instruction] = {}
 
     def python(

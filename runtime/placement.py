@@ -37,6 +37,8 @@ class Placement:
         self._context = context
         self._force = force
         self._copies = Copies(context)
+        #: To be called before a matrix on the host is written in place.
+        self.forget = self._copies.forget
         self._instructions = Instructions(context, self._copies, force)
         self.fusion = PlacedFusion(context, self._copies, self._instructions.costs, force)
         #: Other libraries' arrays, which must outlive the work that is queued on them.

@@ -47,7 +47,12 @@ class Program:
         self.lowering = engine.lowering
         self.namespace = Namespace()
         self.compiler = Compiler(
-            main, engine.files, builtin_table(), arguments, optimize=engine.settings.optimize
+            main,
+            engine.files,
+            builtin_table(),
+            arguments,
+            optimize=engine.settings.optimize,
+            in_double=engine.dtype == np.float64,
         )
         self._graph = CallGraph(self.compiler.functions)
         self._python_names: dict[ir.Function, str] = {}

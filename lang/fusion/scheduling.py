@@ -13,7 +13,8 @@ def gather_fusible(function: ir.Function) -> None:
     for block in ir.blocks_of(function):
         ordered: list[ir.Statement] = []
         for movable, run in groupby(block.statements, _is_movable):
-            ordered += _in_layers(list(run)) if movable else run
+            statements = list(run)
+            ordered += _in_layers(statements) if movable else statements
         block.statements = ordered
 
 

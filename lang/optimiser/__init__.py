@@ -11,6 +11,7 @@ from ..modules import Definition
 from ..product_rewrites import PRODUCT_REWRITES, fold_transposes
 from ..rewrites import apply_rewrite
 from .algebra import IDENTITIES
+from .cells import unbox_cells
 from .common import share_common_values
 from .dead_code import remove_dead_code
 from .editing import copy_of
@@ -24,7 +25,10 @@ Pass = Callable[[ir.Function, Environment], None]
 class Optimiser:
     """`checked` has every function that may be called, as it was before any optimising."""
 
-    def __init__(self, environment: Environment, checked: Mapping[Definition, ir.Function]) -> None:
+    def __init__(
+        self, environment: Environment, checked: Mapping[Definition, ir.Function], in_double: bool
+    ) -> None:
+        self._in_double = in_double
         self._environment = environment
         self._inliner = Inliner(checked)
 
@@ -48,6 +52,8 @@ class Optimiser:
                 yield partial(apply_rewrite, name, rewrite)
         if len(function.rewrites) > fired:
             yield fold
+        if "[]" in called:
+            yield partial(unbox_cells, in_double=self._in_double)
         if "%*%" in called:
             # These need temporaries with one reader: no dead one, and none from sharing values.
             yield partial(apply_rewrite, "fold-transposes", fold_transposes)

@@ -55,7 +55,7 @@ class Plan:
         self._stages.reverse()
 
     def run(self, session: Any, values: list[Any]) -> list[Any]:
-        """The region's outputs. It takes the list of inputs over, to let each go at its last use."""
+        """The region's outputs. It takes over the list of inputs, to let each go when it can."""
         values += self._other_slots
         value_at = values.__getitem__
         for kernel, inputs, outputs, dying, calls in self._stages:
