@@ -23,7 +23,7 @@ _CELLS_IN_CACHE = 2**15
 # order of its terms. Scores that should tie then do, and a decision tree makes the same splits.
 # Only x86 has such a type in hardware, and it is too slow for large matrices.
 _WIDE = np.longdouble if np.finfo(np.longdouble).nmant == 63 else np.float64
-_MOST_CELLS_ADDED_WIDE = 2**13
+MOST_CELLS_ADDED_WIDE = 2**13
 
 
 def cells_per_result(X: Matrix, axis: Axis) -> int:
@@ -33,7 +33,7 @@ def cells_per_result(X: Matrix, axis: Axis) -> int:
 def total(xp: Any, X: Matrix, axis: Axis) -> Any:
     if is_sparse(X):
         return _fold_stored(np.add, X, X.data, axis, 0.0)
-    if xp is np and X.size <= _MOST_CELLS_ADDED_WIDE:
+    if xp is np and X.size <= MOST_CELLS_ADDED_WIDE:
         return X.sum(axis=axis, dtype=_WIDE).astype(X.dtype)
     if axis is not None and _has_short_rows(xp, X):
         return np.einsum("ij->i" if axis else "ij->j", X)

@@ -129,6 +129,8 @@ class Expressions:
         if not isinstance(test, Value):
             return sides[not test]()
         code = self.code
+        if test.type.lanes:
+            return code.select(test, *(side() for side in sides))
         starts, ends, after = (
             [code.label(), code.label()],
             [code.label(), code.label()],

@@ -41,7 +41,7 @@ _RESULTS: dict[str, Callable[[int], Any]] = {
 }
 # A part should outlast the cost of handing it out, and there should be enough to even out threads.
 _NANOSECONDS_OF_PART = 25_000
-_MOST_PARTS = 64
+MOST_PARTS = 64
 
 
 class Unavailable(Exception):
@@ -209,7 +209,7 @@ def _pool() -> Any:
     return pool
 
 
-def parts_for(nanoseconds: float, most: int = _MOST_PARTS) -> int:
+def parts_for(nanoseconds: float, most: int = MOST_PARTS) -> int:
     """How many parts to make of work that would take one thread about this long."""
     parts = max(1, min(int(nanoseconds / _NANOSECONDS_OF_PART), most))
     return 1 << parts.bit_length() - 1

@@ -9,7 +9,7 @@ from typing import Any
 
 from .builder import Builder
 from .language import Primitive
-from .machine import register_bytes
+from .machine import has_fma, register_bytes
 from .values import (
     BOOL,
     BYTE,
@@ -115,6 +115,7 @@ INTRINSICS |= {
     Primitive("cast"): lambda code, x, like: _as(_cell(like), code, x),
     Primitive("width_of"): lambda code, x: _cell(x).bits,
     Primitive("fma"): _partial(_in_llvm, "fmuladd"),
+    Primitive("fuses"): lambda code: has_fma(),
     Primitive("where"): Builder.select,
     Primitive("quotient"): lambda code, a, b: code.binary("quotient", a, b),
     Primitive("remainder"): lambda code, a, b: code.binary("remainder", a, b),
@@ -192,6 +193,8 @@ def load(code: Builder, array: Value, at: Operand, lanes: int, count: Any = None
 @_primitive
 def store(code: Builder, array: Value, at: Operand, vector: Value, count: Any = None) -> None:
     value = _as(_cell(array), code, vector)
+    if isinstance(count, int) and 0 < count < value.type.lanes:  # masked stores are slow on AMD
+        value = shuffle(code, value, value, *range(count))
     type = value.type
     place = code.reinterpret(code.offset(array, at), Pointer(type))
     if count is None or (isinstance(count, int) and count >= type.lanes):
@@ -219,15 +222,18 @@ def shuffle(code: Builder, a: Value, b: Value, *places: int) -> Value:
 
 
 @_primitive
+def halves(code: Builder, vector: Value) -> list[Value]:
+    half, is_odd = divmod(vector.type.lanes, 2)
+    if is_odd:
+        raise CompileError(f"{vector.type} has no halves")
+    return [shuffle(code, vector, vector, *range(first, first + half)) for first in (0, half)]
+
+
+@_primitive
 def sum_of(code: Builder, vector: Value) -> Value:
-    lanes = vector.type.lanes
-    if lanes & (lanes - 1):
-        raise CompileError("sum_of needs a power of two of lanes")
-    while lanes > 1:
-        low = shuffle(code, vector, vector, *range(lanes // 2))
-        high = shuffle(code, vector, vector, *range(lanes // 2, lanes))
-        vector, lanes = code.binary("+", low, high), lanes // 2
-    return lane(code, vector, 0) if lanes else vector
+    while vector.type.lanes > 1:
+        vector = code.binary("+", *halves(code, vector))
+    return lane(code, vector, 0) if vector.type.lanes else vector
 
 
 @_primitive

@@ -11,6 +11,7 @@ of `math`; the numbers of its module; other native functions; and the names belo
   once, to a number known while compiling, stays known; an `if` on such keeps only one branch.
 - Nothing checks an index or an int's divisor. `array + n` is the array from its nth cell on.
 - Operators work lane by lane on vectors, and stretch numbers to them. `v[k]` is one lane.
+  `a if test else b` chooses lane by lane if its test is a vector, and then computes both.
 """
 
 from __future__ import annotations
@@ -31,6 +32,7 @@ Real: TypeAlias = float
 Unsigned: TypeAlias = int
 #: An argument that is known while compiling.
 Constant: TypeAlias = int
+Constants: TypeAlias = tuple[Any, ...]
 
 
 class Primitive(NamedTuple):
@@ -61,6 +63,8 @@ width_of = Primitive("width_of")
 
 #: `fma(a, b, c)`: a * b + c, rounded once where the processor can.
 fma = Primitive("fma")
+#: `fuses()`: whether it can.
+fuses = Primitive("fuses")
 #: `where(test, yes, no)`: a choice without a branch, lane by lane.
 where = Primitive("where")
 #: Division that cuts towards zero, as in C.
@@ -86,6 +90,8 @@ splat = Primitive("splat")
 iota = Primitive("iota")
 #: `shuffle(a, b, *places)`: the lanes at these places of a followed by b.
 shuffle = Primitive("shuffle")
+#: `halves(vector)`: its lower and its upper lanes.
+halves = Primitive("halves")
 #: `sum_of(vector)`: its lanes added in a fixed order.
 sum_of = Primitive("sum_of")
 any_of = Primitive("any_of")

@@ -30,5 +30,10 @@ def register_bytes() -> int:
 
 
 @functools.cache
+def has_fma() -> bool:
+    return bool({"fma", "asimd", "neon"} & set(processor().split()))
+
+
+@functools.cache
 def register_count() -> int:
     return 32 if {"avx512f", "asimd", "neon"} & set(processor().split()) else 16

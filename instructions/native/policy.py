@@ -7,7 +7,9 @@ kernels round differently, and a script should give the same bits on every run.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Hashable
+from types import ModuleType
 from typing import Literal, TypeAlias
 
 Mode: TypeAlias = Literal["never", "when it pays", "at once"]
@@ -32,12 +34,14 @@ class Policy:
         if self.mode == "never":
             return False
         if self.mode == "when it pays":
+            if nanoseconds <= 0:
+                return False
             saved = self._saved.get(kernel, 0.0)
             if saved < _REPAYS_KERNEL or self._total < _REPAYS_COMPILER:
                 self._add(kernel, nanoseconds * self._weight)
                 if self._saved.get(kernel, 0.0) < _REPAYS_KERNEL or self._total < _REPAYS_COMPILER:
                     return False
-        return _works()
+        return _toolchain().why_unavailable() is None
 
     def branch(self, alike: int) -> Policy:
         """Accounts for one of `alike` runs of a parfor, which must not depend on their timing."""
@@ -58,7 +62,8 @@ class Policy:
         self._total += nanoseconds
 
 
-def _works() -> bool:
-    from .toolchain import why_unavailable
+@functools.cache
+def _toolchain() -> ModuleType:
+    from . import toolchain
 
-    return why_unavailable() is None
+    return toolchain

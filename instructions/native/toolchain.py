@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ...gpu import disk_cache
-from . import loading
+from . import loading, pool
 from .functions import NativeFunction, Unavailable
 from .machine import processor
 
@@ -54,8 +54,6 @@ def machine_code(function: NativeFunction, dtypes: tuple[Any, ...]) -> tuple[loa
 def why_unavailable() -> str | None:
     """What keeps native code from running here, or None. It may have to compile to find out."""
     if not _failures:
-        from . import pool
-
         try:
             pool.prepare()
         except Unavailable as error:

@@ -102,7 +102,8 @@ class _Module:
         return result if body.result else None
 
     def _passed(self, code: Builder, parameter: ast.arg, argument: Any) -> Any:
-        if _is_named(parameter.annotation, "Constant") or isinstance(argument, NativeFunction):
+        is_known = isinstance(argument, NativeFunction | tuple) and not isinstance(argument, Value)
+        if is_known or _is_named(parameter.annotation, "Constant"):
             if isinstance(argument, Value):
                 raise CompileError(f"{parameter.arg} must be known while compiling")
             return argument

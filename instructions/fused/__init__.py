@@ -1,0 +1,1 @@
+"""The CPU's fused kernels: one pass over blocks of rows that stay in the cache."""

@@ -1,0 +1,119 @@
+"""Calling a group's kernel: its arguments, its outputs, and the merging of its parts' sums."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ...lang.fusion.groups import Group, Role
+from ..host_memory import require_matrix
+from ..native.functions import MOST_PARTS, parts_for
+from ..values import Dense
+from . import folds
+from .layout import PADDING, Layout, is_mean, rounded_up
+from .reuse import is_spare
+from .source import Source
+from .stages import flattened, has_products, loop_width, node_at
+
+_MERGES = {folds.MIN: np.minimum, folds.MAX: np.maximum}
+# Clearing and merging a part's sums must stay small beside its work.
+_NANOSECONDS_FOR_EACH_SUM = 12
+# Fused work takes about this share of the time of separate calls.
+_FUSED_SHARE = 0.5
+_NO_SUMS = np.empty(0)
+
+
+class Kernel:
+    """A group on matrices whose rows are contiguous. If `strided`, there may be gaps between."""
+
+    def __init__(self, group: Group, dtype: np.dtype[Any], strided: bool, reuse: bool) -> None:
+        self._group, self._dtype, self._strided = group, dtype, strided
+        flat = None if strided else flattened(group)
+        self._layout = layout = Layout(flat or group, dtype.itemsize)
+        source = Source(layout, strided)
+        self._function, self._settings = source.function, source.settings
+        self._spreads = strided or any(form.sparse for form in group.inputs)
+        self._no_buffers = np.empty(0, dtype)
+        # A kernel with a product may give up halfway, and must then have left its operands alone.
+        places = range(len(group.inputs) if reuse and not has_products(group) else 0)
+        self._stored = [
+            (
+                group.shape_of(output),
+                [each for each in places if layout.may_overwrite(each, output)],
+            )
+            for output in layout.stored
+        ]
+        self._cut_for: tuple[float, int, int] = (-1.0, 0, 0)
+
+    def run(self, threads: int, operands: list[Any], work: float) -> list[Any] | None:
+        """None if a product has NaN, which may come from a zero that should have added nothing."""
+        layout = self._layout
+        cut = self._cut_for
+        if cut[0] != work:
+            cut = self._cut_for = (work, *self._cut(work))
+        _, parts, share = cut
+        stored = [self._output(operands, *each) for each in self._stored]
+        buffers, sums = self._no_buffers, _NO_SUMS
+        if layout.buffer_size:
+            buffers = np.empty(min(threads, parts) * layout.buffer_size + PADDING, self._dtype)
+        if layout.sums_size:
+            sums = np.empty((parts, layout.sums_size))
+        inputs = self._spread(operands) if self._spreads else operands
+        arguments = buffers, sums, share, *inputs, *stored, *self._settings
+        if self._function.parallel(threads, parts, *arguments):
+            return None
+        if not layout.sums:
+            return stored
+        in_order = iter(stored)
+        outputs = [
+            self._merged(place, sums) if place in layout.sums else next(in_order)
+            for place in self._group.outputs
+        ]
+        return None if any(each is None for each in outputs) else outputs
+
+    def _cut(self, work: float) -> tuple[int, int]:
+        """How many parts there are, and the rows of each. Threads have no say, so sums repeat."""
+        layout, rows = self._layout, self._layout.group.rows
+        work *= _FUSED_SHARE
+        most = work / (_NANOSECONDS_FOR_EACH_SUM * layout.sums_size + 1)
+        share = math.ceil(rows / parts_for(work, max(1, min(int(most), MOST_PARTS))))
+        multiple = layout.block if layout.block < share else PADDING if share > 8 * PADDING else 1
+        share = rounded_up(share, multiple)
+        return math.ceil(rows / share), share
+
+    def _output(self, operands: list[Any], shape: Any, candidates: list[int]) -> Dense:
+        # Once taken, an operand has one more reference and is no longer spare.
+        for place in candidates:
+            if is_spare(operands, place):
+                return operands[place]
+        require_matrix(*shape, itemsize=self._dtype.itemsize)
+        return np.empty(shape, self._dtype)
+
+    def _spread(self, operands: list[Any]) -> list[Any]:
+        spread = []
+        for form, operand in zip(self._group.inputs, operands, strict=True):
+            if form.sparse:
+                spread += map(np.ascontiguousarray, (operand.indptr, operand.indices, operand.data))
+            elif form.shape and self._strided:
+                spread += operand, operand.strides[0] // operand.itemsize
+            else:
+                spread.append(operand)
+        return spread
+
+    def _merged(self, place: int, sums: Dense) -> Any:
+        group = self._group
+        node = node_at(group, place)
+        start, rows, cols, padded, transposed = self._layout.sums[place]
+        merge = _MERGES.get(self._layout.fold(node), np.add)
+        if node.role is Role.TOTAL:
+            total = sums[0, start] if len(sums) == 1 else merge.reduce(sums[:, start])
+            total = total / (group.rows * loop_width(group, node)) if is_mean(node) else total
+            return float(self._dtype.type(total)) + 0.0
+        merged = merge.reduce(sums[:, start : start + (rows - 1) * padded + cols])
+        if node.role is Role.CROSS_PRODUCT:
+            cells = np.ndarray((rows, cols), merged.dtype, merged, 0, (8 * padded, 8))
+            result = np.array(cells.T if transposed else cells, self._dtype, order="C")
+            return None if math.isnan(result.max()) else result
+        return np.array(merged / group.rows if is_mean(node) else merged, self._dtype, ndmin=2)
