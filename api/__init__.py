@@ -17,20 +17,31 @@ if TYPE_CHECKING:
     from dmlrt.runtime.config import Config
 
     from .embedding import LoadedScript, PreparedScript, Runtime, run, run_file
+    from .training.model import Model, load_model
+    from .training.trainer import train
 
 __all__ = [
     "Config",
     "DMLError",
     "LoadedScript",
+    "Model",
     "PreparedScript",
     "Runtime",
     "__version__",
+    "load_model",
     "run",
     "run_file",
+    "train",
 ]
 
 # Each name is imported when it is first used.
-_MODULES = {"Config": ".runtime.config", "DMLError": ".lang.errors"}
+_MODULES = {
+    "Config": ".runtime.config",
+    "DMLError": ".lang.errors",
+    "Model": ".training.model",
+    "load_model": ".training.model",
+    "train": ".training.trainer",
+}
 
 if not TYPE_CHECKING:
 

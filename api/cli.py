@@ -25,7 +25,7 @@ from dmlrt.runtime.library import Files, script_from_file, script_from_text
 from dmlrt.runtime.program import Program
 
 from . import examples
-from .options import COMMANDS, arguments_of, config_of, parse_options
+from .options import COMMANDS, TRAINING_COMMANDS, arguments_of, config_of, parse_options
 
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
 
@@ -136,4 +136,11 @@ def _info(options: Namespace) -> int:
     return show_info(options.selftest)
 
 
+def _training(options: Namespace) -> int:
+    from .training import commands
+
+    return getattr(commands, options.command)(options)
+
+
 _COMMANDS = {None: _run, "example": _example, "check": _check, "info": _info}
+_COMMANDS |= dict.fromkeys(TRAINING_COMMANDS, _training)

@@ -17,11 +17,17 @@ from dmlrt.runtime.config_files import parse_assignment
 
 from .version import __version__
 
-COMMANDS = ("check", "info", "example")
+TRAINING_COMMANDS = ("train", "predict", "export")
+COMMANDS = ("check", "info", "example", *TRAINING_COMMANDS)
 _USAGE = """dmlrt FILE [options]          run a script; also -f FILE, or -s 'CODE'
        dmlrt check FILE [--json]     report what is wrong with a script, without running it
        dmlrt example NAME [options]  run an example; with no name, list them
-       dmlrt info [--selftest]       show the GPU, driver and libraries that were found"""
+       dmlrt info [--selftest]       show the GPU, driver and libraries that were found
+       dmlrt train CONFIG --out DIR  train the model that a TOML file describes
+       dmlrt predict DIR DATA --out FILE
+       dmlrt export DIR --onnx FILE"""
+_GPU_HELP = "use the GPU where it pays, or for all that it can do"
+_LIBRARY_HELP = "SystemDS.jar, or a folder with Apache's DML library"
 # These flags take the next word only if it is one of their values, so a file may follow them.
 _OPTIONAL_VALUES = {
     "-gpu": ("force", "cost"),
@@ -32,7 +38,39 @@ _OPTIONAL_VALUES = {
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"error: {message}\n  = help: dmlrt --help lists the options\n")
+        self.exit(2, f"error: {message}\n  = help: {self.prog} --help lists the options\n")
+
+
+class _ShowSchema(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from .training.keys import schema_text
+
+        print(schema_text(), end="")
+        parser.exit()
+
+
+def _add_training_options(parser: _Parser, command: str) -> None:
+    add = parser.add_argument
+    parser.prog, parser.usage = f"dmlrt {command}", None
+    if command == "train":
+        add("config", metavar="CONFIG", help="the data, the layers and the training, in TOML")
+        add("--out", metavar="DIR", required=True, help="the run folder")
+        add("--resume", action="store_true", help="go on from the folder's latest checkpoint")
+        add("--overwrite", action="store_true", help="replace the run that the folder holds")
+        add("--schema", action=_ShowSchema, nargs=0, help="print the JSON Schema of a config")
+        example = "a key of the config or a setting, such as train.epochs=5 or precision=single"
+    else:
+        add("folder", metavar="DIR", help="the run folder")
+        example = "a setting, or how to read DATA, such as data.header=true"
+    if command == "export":
+        add("--onnx", metavar="FILE", required=True, help="the file to write")
+        return
+    if command == "predict":
+        add("data", metavar="DATA", help="a table, with or without the target")
+        add("--out", metavar="FILE", required=True, help="the CSV file to write")
+    add("-gpu", metavar="[force]", help=_GPU_HELP)
+    add("--library", metavar="PATH", help=_LIBRARY_HELP)
+    add("--set", metavar="KEY=VALUE", action="append", default=[], help=example)
 
 
 def _parser(command: str | None) -> _Parser:
@@ -41,6 +79,9 @@ def _parser(command: str | None) -> _Parser:
     add("-h", "-help", "--help", action="help", help="show this text")
     add("--version", action="version", version=f"dmlrt {__version__}", help="show the version")
     add("-debug", action="store_true", help="show Python's traceback with an error")
+    if command in TRAINING_COMMANDS:
+        _add_training_options(parser, command)
+        return parser
     if command == "info":
         add("--selftest", action="store_true", help="check each GPU kernel against the CPU")
         return parser
@@ -50,11 +91,11 @@ def _parser(command: str | None) -> _Parser:
     many: dict[str, Any] = {"nargs": "*", "action": "extend", "default": []}
     add("-nvargs", metavar="NAME=VALUE", help="values for $NAME", **many)
     add("-args", metavar="VALUE", help="values for $1, $2 ...", **many)
-    add("--library", metavar="PATH", help="SystemDS.jar, or a folder with Apache's DML library")
+    add("--library", metavar="PATH", help=_LIBRARY_HELP)
     if command == "check":
         add("--json", action="store_true", help="report as JSON")
         return parser
-    add("-gpu", metavar="[force]", help="use the GPU where it pays, or for all that it can do")
+    add("-gpu", metavar="[force]", help=_GPU_HELP)
     add("-config", metavar="FILE", help="settings, in TOML or in SystemDS's XML")
     add(
         "--set",
@@ -103,13 +144,18 @@ def _with_values_attached(words: Sequence[str]) -> list[str]:
     return result
 
 
+def flags_of(options: argparse.Namespace) -> dict[str, Any]:
+    """The settings that have flags of their own."""
+    flags = {"seed": getattr(options, "seed", None), "library": options.library}
+    if options.gpu:
+        flags |= {"device": "gpu", "gpu.force": options.gpu == "force" or None}
+    return {key: value for key, value in flags.items() if value is not None}
+
+
 def config_of(options: argparse.Namespace) -> Config:
     """The file's settings, then the flags, then `--set`."""
     config = Config.from_file(options.config) if options.config else Config()
-    flags = {"seed": options.seed, "library": options.library}
-    if options.gpu:
-        flags |= {"device": "gpu", "gpu.force": options.gpu == "force" or None}
-    config = config.updated({key: value for key, value in flags.items() if value is not None})
+    config = config.updated(flags_of(options))
     for assignment in options.set:
         config = config.updated(parse_assignment(assignment))
     return config

@@ -42,6 +42,7 @@ def test_every_package_is_listed_for_the_wheel():
     }
     assert set(listed) == {
         "dmlrt",
+        "dmlrt.training",
         *(".".join(["dmlrt", *each.relative_to(ROOT).parts]) for each in folders),
     }
 

@@ -29,7 +29,9 @@ _PART_NAME = re.compile(r"part-.*|\d+-[mr]-\d+|_SUCCESS|\..*\.crc")
 _STREAM_FOLDERS = ("/dev", "/dev/fd", "/proc/self/fd")
 
 
-def write_value(value: Value, path: str, options: Options, session: Session) -> None:
+def write_value(
+    value: Value, path: str, options: Options, session: Session, *, with_sidecar: bool = True
+) -> None:
     session.require_io(f"write {path}")
     target = Path(local_path(path))
     if options.format:
@@ -45,7 +47,7 @@ def write_value(value: Value, path: str, options: Options, session: Session) -> 
         _require_replaceable(target)
         target.parent.mkdir(parents=True, exist_ok=True)
         with atomic.replacing(target) as staged:
-            _write_pair(value, staged, format, options)
+            (_write_pair if with_sidecar else _write_file)(value, staged, format, options)
     except Fault as fault:
         raise Fault(f"cannot write {path}: {fault.message}", fault.help) from None
     except (OSError, UnicodeError) as error:

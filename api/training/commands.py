@@ -1,0 +1,70 @@
+"""The commands `train`, `predict` and `export`."""
+
+from __future__ import annotations
+
+import os
+import signal
+from argparse import Namespace
+from typing import Any
+
+from ..instructions.formats.options import Options
+from ..instructions.formats.source import extension_of
+from ..instructions.formats.writing import write_value
+from ..lang.errors import Fault
+from ..options import flags_of
+from ..runtime.config import Config
+from ..runtime.config_files import parse_assignment
+from .config import TrainingConfig
+from .folder import RunFolder
+from .model import load_model, reporting_faults
+from .reading import READ_OPTIONS, file_session, frame_of_columns
+from .trainer import run
+
+
+def train(options: Namespace) -> int:
+    config = TrainingConfig(options.config, _settings(options))
+    # A scheduler that ends a job gets the same checkpoint as Ctrl-C.
+    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        wishes = {"resume": options.resume, "overwrite": options.overwrite}
+        run(config, None, out=options.out, progress=True, **wishes)
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
+    return 0
+
+
+def predict(options: Namespace) -> int:
+    with reporting_faults():
+        _require_spare(options.out, options.folder, options.data)
+        settings = dict(_settings(options))
+        layout = {
+            key: settings.pop(f"data.{key}") for key in READ_OPTIONS if f"data.{key}" in settings
+        }
+        model = load_model(options.folder, Config.from_dict(settings))
+        frame = frame_of_columns(model._columns(options.data, layout))
+        format = None if extension_of(options.out) in (".tsv", ".parquet") else "csv"
+        written = Options(format=format, header=True, escape_formulas=True)
+        with file_session() as session:
+            write_value(frame, options.out, written, session, with_sidecar=False)
+    return 0
+
+
+def export(options: Namespace) -> int:
+    with reporting_faults():
+        _require_spare(options.onnx, options.folder)
+        load_model(options.folder).export_onnx(options.onnx)
+    return 0
+
+
+def _settings(options: Namespace) -> list[tuple[str, Any]]:
+    assigned = (pair for each in options.set for pair in parse_assignment(each).items())
+    return [*flags_of(options).items(), *assigned]
+
+
+def _require_spare(out: str, folder: str, data: str | None = None) -> None:
+    if RunFolder(folder).owns(out):
+        raise Fault(f"{out} is part of the run, and is not replaced", "name another file")
+    if data and os.path.isfile(out) and os.path.exists(data) and os.path.samefile(out, data):
+        raise Fault(
+            f"{out} is the data, and is not replaced by its predictions", "name another file"
+        )

@@ -1,0 +1,275 @@
+"""Choosing the columns, the loss and the rows to train on, and learning how to prepare them."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..instructions.host_memory import require_matrix
+from ..instructions.values import Dense
+from ..lang.errors import Fault, count_of, did_you_mean
+from . import cells
+from .cells import Level, Levels
+from .declarations import Json, KeyPath, Problem
+from .keys import CLASS_LOSSES
+from .preparation import (
+    Category,
+    Feature,
+    Preparation,
+    Quantity,
+    Target,
+    Token,
+    listed,
+    read_levels,
+)
+from .reading import Rows, note
+
+# The rarest beyond these count as unknown.
+_MOST_CATEGORIES, _MOST_TOKENS = 1000, 100_000
+# A target with so few whole numbers could as well be classes.
+_FEW_VALUES = 20
+_SLIP_HELP = "correct it, or list the word in data.missing, or the column in data.categorical"
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Rows as the network takes them."""
+
+    X: Dense
+    Y: Dense
+    #: Their places in the user's table, from 0.
+    rows: Dense
+
+
+class Dataset:
+    """The user's rows, as a config sees them. It fills in the config's loss."""
+
+    def __init__(self, rows: Rows, config: Json) -> None:
+        self._rows, self._keys = rows, config["data"]
+        if "target" not in self._keys:
+            hint = "it is the name of the column to predict, or its number from 1"
+            raise Problem(("data",), "data needs the key 'target'", hint)
+        self._target = self._column(("data", "target"), self._keys["target"])
+        self._categorical = self._columns("categorical")
+        self._features = self._feature_columns()
+        self._has_tokens = config["model"]["layers"][0]["type"] == "embedding"
+        if not rows.frame.shape[0]:
+            raise Fault(f"{rows.origin} has no rows")
+        train = config["train"]
+        self._loss = train["loss"] = train.get("loss") or self._likely_loss(
+            config["model"]["layers"]
+        )
+        self._labels: Levels | None = None
+        if self._loss in CLASS_LOSSES:
+            self._labels = cells.labels(rows, self._target)
+            self._classes = cells.in_order({*self._labels.levels} - {None})
+            found = self._labels.positions(self._classes)
+            self._truth = np.where(found < 0, np.nan, found)
+        else:
+            hint = f"the loss {self._loss} needs numbers; for classes there is cross_entropy"
+            self._truth = cells.numbers(rows, self._target, hint)
+        self._training, self._validation = self._split(train["seed"])
+
+    def _column(self, path: KeyPath, wanted: str | int) -> int:
+        rows = self._rows
+        width = rows.frame.shape[1]
+        if isinstance(wanted, int):
+            if wanted > width:
+                message = f"there is no column {wanted}: {rows.origin} has {width}"
+                raise Problem(path, message, "columns count from 1")
+            return wanted - 1
+        names = rows.frame.names
+        if names.count(wanted) == 1:
+            return names.index(wanted)
+        if wanted in names:
+            raise Problem(path, f"several columns are named {wanted!r}", "give its number instead")
+        hint = "its columns have no names, so give a number from 1, without quotes"
+        if rows.names:
+            hint = did_you_mean(wanted, names) or f"it has {listed(names)}"
+        raise Problem(path, f"{rows.origin} has no column {wanted!r}", hint)
+
+    def _columns(self, key: str) -> set[int]:
+        return {self._column(("data", key, at), each) for at, each in enumerate(self._keys[key])}
+
+    def _feature_columns(self) -> list[int]:
+        rows, dropped = self._rows, self._columns("drop")
+        names = rows.frame.names
+        if self._target in dropped:
+            raise Problem(("data", "drop"), f"the target, {rows.label(self._target)}, is dropped")
+        if names[0] == "" and 0 not in dropped | self._categorical | {self._target}:
+            note(f"{rows.origin}: the first column has no name, and is left out as row labels")
+            dropped.add(0)
+        kept = [each for each in range(len(names)) if each not in dropped and each != self._target]
+        if not kept:
+            raise Problem(("data",), f"{rows.origin} has no column to learn from, only the target")
+        uses = Counter(names)
+        if twice := [column for column in kept if uses[names[column]] > 1]:
+            message = f"{rows.origin} has several columns named {names[twice[0]]!r}"
+            raise Fault(message, "rename them, since predictions find columns by name")
+        return kept
+
+    def _likely_loss(self, layers: Sequence[Json]) -> str:
+        units = layers[-1].get("units")
+        if units is not None and units > 1:
+            return "cross_entropy"
+        is_number = self._target not in self._categorical and cells.is_meant_as_numbers(
+            self._rows.frame.columns[self._target]
+        )
+        if not is_number:
+            count = len({*cells.labels(self._rows, self._target).levels} - {None})
+            return "binary_cross_entropy" if units == 1 and count == 2 else "cross_entropy"
+        values = cells.numbers(self._rows, self._target, _SLIP_HELP)
+        values = np.unique(values[~np.isnan(values)])
+        if len(values) == 2:
+            return "binary_cross_entropy" if units == 1 else "cross_entropy"
+        if units is None and 2 < len(values) <= _FEW_VALUES and (values % 1 == 0).all():
+            raise Problem(
+                ("train",),
+                f"the target's {len(values)} whole numbers may be classes or amounts",
+                'set train.loss to "cross_entropy" for classes, or to "mse" for amounts',
+            )
+        return "mse"
+
+    def _split(self, seed: int) -> tuple[Dense, Dense]:
+        """Each class keeps its share on both sides, and at least one row in training."""
+        (usable,) = np.nonzero(~np.isnan(self._truth))
+        label = self._rows.label(self._target)
+        if not len(usable):
+            raise Problem(("data", "target"), f"the target, {label}, is empty")
+        if missing := len(self._truth) - len(usable):
+            note(f"{self._rows.origin}: {count_of(missing, 'row')} left out, with a gap in {label}")
+        # NumPy keeps the stream of RandomState the same in every release.
+        shuffled = np.random.RandomState(seed).permutation(usable)
+        groups = self._truth[shuffled] if self._labels else np.zeros(len(usable))
+        by_group = np.argsort(groups, kind="stable")
+        is_first = np.diff(groups[by_group], prepend=-1) != 0
+        candidates = shuffled[by_group][~is_first]
+        share = self._keys["validation"]
+        count = min(max(round(share * len(usable)), share > 0), len(candidates))
+        if share and not count:
+            message = f"{self._rows.origin} has too few rows to keep any for validation"
+            hint = "every class has only one row" if self._labels and len(usable) > 2 else None
+            raise Problem(("data", "validation"), message, hint)
+        held = np.sort(
+            candidates[(2 * np.arange(count) + 1) * len(candidates) // max(2 * count, 1)]
+        )
+        return np.setdiff1d(usable, held), held
+
+    def preparation(self) -> Preparation:
+        """What the training rows alone say. Only the kind of a column is judged from all rows."""
+        features: list[Feature] = [Token(column) for column in self._features]
+        vocabulary = self._vocabulary() if self._has_tokens else []
+        if not self._has_tokens:
+            features = self._scaled([self._feature(column) for column in self._features])
+        rows = self._rows
+        return Preparation(
+            rows.names, rows.frame.shape[1], features, self._fitted_target(), vocabulary
+        )
+
+    def _fitted_target(self) -> Target:
+        label = self._rows.label(self._target)
+        if self._labels is None:
+            return Target(
+                self._target, None, *self._moments(self._target, self._truth[self._training])
+            )
+        if len(self._classes) < 2:
+            raise Problem(("data", "target"), f"{label} has only the class {listed(self._classes)}")
+        if self._loss == "binary_cross_entropy" and len(self._classes) > 2:
+            message = f"this loss is for two classes, but {label} has {listed(self._classes)}"
+            raise Problem(("train", "loss"), message, "did you mean 'cross_entropy'?")
+        return Target(self._target, self._classes)
+
+    def _moments(self, column: int, values: Dense) -> tuple[float, float]:
+        if values.min() == values.max():
+            return float(values[0]), 1.0
+        with np.errstate(all="ignore"):
+            centre, spread = float(values.mean()), float(values.std())
+        if not math.isfinite(spread):
+            raise Fault(f"{self._rows.origin}: {self._rows.label(column)} is too large to scale")
+        return centre, spread or 1.0
+
+    def _feature(self, column: int) -> Feature:
+        rows, content = self._rows, self._rows.frame.columns[column]
+        if column not in self._categorical and cells.is_meant_as_numbers(content):
+            values = cells.numbers(rows, column, _SLIP_HELP)[self._training]
+            gaps = np.isnan(values)
+            fill = 0.0 if gaps.all() else float(np.median(values[~gaps]))
+            values[gaps] = fill
+            if self._keys["scale"] == "standard":
+                return Quantity(column, fill, *self._moments(column, values))
+            return Quantity(column, fill, float(values.min()), float(np.ptp(values)))
+        as_text = not cells.holds_numbers(content)
+        counts = read_levels(rows, column, as_text=as_text).counts(self._training)
+        if len(counts) > max(_FEW_VALUES, len(self._training) // 2):
+            note(
+                f"{rows.origin}: {rows.label(column)} is taken as {len(counts)} categories, "
+                "nearly one for each row; data.drop leaves it out"
+            )
+        return Category(column, _commonest(counts, _MOST_CATEGORIES, rows.label(column)))
+
+    def _scaled(self, features: list[Feature]) -> list[Feature]:
+        """Gives all quantities one scale, unless each has its own. They come with their ranges."""
+        quantities = [each for each in features if isinstance(each, Quantity)]
+        if self._keys["scale"] == "standard" or not quantities:
+            return features
+        least, size = 0.0, 1.0
+        if self._keys["scale"] == "range":
+            least = min(each.centre for each in quantities)
+            size = max(each.centre + each.spread for each in quantities) - least or 1.0
+        return [
+            Quantity(each.column, each.fill, least, size) if isinstance(each, Quantity) else each
+            for each in features
+        ]
+
+    def _vocabulary(self) -> list[Level]:
+        columns = self._rows.frame.columns
+        as_text = not all(cells.holds_numbers(columns[column]) for column in self._features)
+        counts: Counter[Level] = Counter()
+        for column in self._features:
+            counts += read_levels(self._rows, column, as_text=as_text).counts(self._training)
+        return _commonest(counts, _MOST_TOKENS, "the tokens")
+
+    def examples(self, preparation: Preparation) -> tuple[Examples, Examples]:
+        """The training rows and the validation rows."""
+        X, target = preparation.encode(self._rows, self._features), preparation.target
+
+        def part(rows: Dense) -> Examples:
+            Y = (self._truth[rows, None] - target.centre) / target.spread
+            if self._loss == "cross_entropy":
+                require_matrix(len(rows), len(self._classes))
+                Y = (np.arange(len(self._classes)) == Y).astype(np.float64)
+            return Examples(X[rows], Y, rows)
+
+        return part(self._training), part(self._validation)
+
+    def fingerprint(self) -> str:
+        """Equal for equal cells in the columns that are used, however the file spells them."""
+        digest = hashlib.sha256()
+        for column in (*self._features, self._target):
+            content = self._rows.frame.columns[column]
+            role = [column, self._rows.frame.names[column], column in self._categorical]
+            digest.update(json.dumps(role).encode())
+            if cells.holds_numbers(content):
+                values = np.nan_to_num(cells.numbers(self._rows, column) + 0.0, nan=np.inf)
+            else:
+                levels = cells.text_levels(
+                    content, [""] if column == self._target else cells.GAP_WORDS
+                )
+                known = cells.in_order({*levels.levels})
+                digest.update(json.dumps(known).encode())
+                values = levels.positions(known)
+            digest.update(values.astype("<f8").tobytes())
+        return digest.hexdigest()
+
+
+def _commonest(counts: Counter[Level], most: int, what: str) -> list[Level]:
+    ranked = sorted(cells.in_order(counts), key=lambda level: -counts[level])
+    if len(ranked) > most:
+        note(f"only the {most} commonest of the {len(ranked)} values of {what} are told apart")
+    return cells.in_order(ranked[:most])

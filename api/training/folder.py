@@ -1,0 +1,161 @@
+"""The run folder. docs/training.md has its format, which every later release must read."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..instructions.formats import atomic
+from ..lang.errors import Fault, Source
+from ..runtime.text_files import read_source
+from ..version import __version__
+from . import custom_layers
+from .checkpoints import FORMAT, Checkpoint, require_known_format
+from .declarations import Json
+from .preparation import Preparation
+
+RECORD, CONFIG, SCRIPT, DATA = "run.json", "config.toml", "train.dml", "data.safetensors"
+METRICS, REPORT = "metrics.csv", "report.html"
+BEST, LATEST = "checkpoints/best.safetensors", "checkpoints/latest.safetensors"
+# While a run is removed in this order, what is left of it can still be resumed or overwritten.
+_FILES = (LATEST, BEST, REPORT, METRICS, DATA, SCRIPT, CONFIG, RECORD)
+_LOCK = ".lock"
+
+
+@dataclass(frozen=True)
+class Record:
+    """What a run is, apart from how far it has come."""
+
+    config: Json
+    preparation: Preparation
+    training_rows: int
+    validation_rows: int
+    data_sha256: str
+    #: The copies of the custom layers' files, by name.
+    copies: Mapping[str, Source]
+
+    @property
+    def identity(self) -> str:
+        """Of what may not change in a run. Checkpoints carry it."""
+        facts = [self.config["model"], self.preparation.as_json(), self.data_sha256]
+        return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
+
+    def to_bytes(self) -> bytes:
+        facts = vars(self) | {"preparation": self.preparation.as_json(), "copies": [*self.copies]}
+        whole = {"format": FORMAT, "written_by": f"dmlrt {__version__}", **facts}
+        return json.dumps(whole, indent=1, allow_nan=False).encode() + b"\n"
+
+
+def write_file(path: Path, content: bytes) -> None:
+    """In one step, or not at all."""
+    try:
+        if path.is_dir():
+            raise Fault(f"cannot write {path}: it is a folder")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with atomic.replacing(path) as staged:
+            staged.write_bytes(content)
+    except OSError as error:
+        raise Fault(f"cannot write {path}: {error.strerror or error}") from None
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+
+    def has(self, name: str) -> bool:
+        atomic.recover(self.path / name)
+        return (self.path / name).exists()
+
+    def owns(self, path: str | os.PathLike[str]) -> bool:
+        return any(os.path.realpath(path) == os.path.realpath(self.path / name) for name in _FILES)
+
+    def holds_run(self) -> bool:
+        try:
+            return self.has(RECORD) and "written_by" in json.loads(
+                (self.path / RECORD).read_bytes()
+            )
+        except (ValueError, TypeError):
+            return self.has(LATEST)  # a damaged record, rather than another program's file
+
+    def require_free(self) -> None:
+        """For a folder that holds no run. It may hold other files, but none under our names."""
+        if self.path.exists() and not self.path.is_dir():
+            raise Fault(f"{self.path} is a file, not a folder")
+        if taken := [name for name in _FILES if self.has(name)]:
+            message = f"{self.path} holds no run, but has a file {taken[-1]} that one would replace"
+            raise Fault(message, "train into another folder")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Makes the folder. The system frees the lock if the process dies."""
+        import filelock
+
+        lock = filelock.FileLock(self.path / _LOCK)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise Fault(f"another training is writing to {self.path}") from None
+        except OSError as error:
+            raise Fault(f"cannot write to {self.path}: {error.strerror or error}") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def clear(self) -> None:
+        """Removes a run's own files and no others, but for the record, which is replaced next."""
+        for name in _FILES[:-1]:
+            if self.has(name):
+                (self.path / name).unlink()
+
+    def write(self, name: str, content: str | bytes) -> None:
+        encoded = content.encode(errors="backslashreplace") if isinstance(content, str) else content
+        write_file(self.path / name, encoded)
+
+    def write_record(self, record: Record) -> None:
+        for name, source in record.copies.items():
+            self.write(f"{custom_layers.FOLDER}/{name}", source.text)
+        self.write(RECORD, record.to_bytes())
+
+    def write_metrics(self, history: Sequence[Json]) -> None:
+        if history:
+            rows = [history[0], *(map(repr, each.values()) for each in history)]
+            self.write(METRICS, "".join(",".join(row) + "\n" for row in rows))
+
+    def record(self) -> Record:
+        path = self.path / RECORD
+        if not self.has(RECORD):
+            reason = f"it has no {RECORD}" if self.path.is_dir() else "there is no such folder"
+            raise Fault(f"{self.path} holds no run: {reason}", "name the --out of dmlrt train")
+        try:
+            facts = json.loads(path.read_bytes())
+            require_known_format(facts.pop("format"), path)
+            del facts["written_by"]
+            facts["preparation"] = Preparation.from_json(facts["preparation"])
+            facts["copies"] = {name: self._copy(name) for name in facts["copies"]}
+            return Record(**facts)
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+            raise Fault(f"{path} is damaged: {error!r}") from None
+
+    def _copy(self, name: str) -> Source:
+        if not re.fullmatch(r"[\w-]+\.dml", name):
+            raise ValueError(name)
+        source = read_source(self.path / custom_layers.FOLDER / name)
+        if not name.endswith(custom_layers.ending_for(source.text)):
+            raise Fault(f"{source.name} has been changed since the model was trained with it")
+        return source
+
+    def checkpoint(self, name: str, record: Record) -> Checkpoint | None:
+        if not self.has(name):
+            return None
+        checkpoint = Checkpoint.read(self.path / name)
+        if checkpoint.run != record.identity:
+            raise Fault(f"{self.path / name} belongs to another run than {self.path / RECORD}")
+        return checkpoint

@@ -1,0 +1,175 @@
+"""The user's rows as a frame, from a file or from Python."""
+
+from __future__ import annotations
+
+import math
+import os
+import sys
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import closing, contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..instructions.formats.catalog import format_by_extension
+from ..instructions.formats.options import SIDECAR_SUFFIX, Options
+from ..instructions.formats.reading import read_value
+from ..instructions.frame import CellType, Column, Frame
+from ..instructions.sparsity import dense
+from ..instructions.values import Dense, kind_of
+from ..lang.errors import Fault, count_of
+from ..lang.types import Kind
+from ..runtime.config import Settings
+from ..runtime.engine import Engine
+from ..runtime.library import script_from_text
+from ..runtime.program import Program
+from ..runtime.session import RunSession
+from ..tables import frame_from_table, is_table
+
+#: The keys of [data] that say how to read a file, each with its name in `read`.
+READ_OPTIONS = {
+    "header": "header",
+    "sep": "sep",
+    "decimal": "decimal",
+    "encoding": "encoding",
+    "missing": "naStrings",
+}
+
+
+class Rows(NamedTuple):
+    frame: Frame
+    #: What messages call them.
+    origin: str
+    #: Whether they come from a file, where a number may be held as text.
+    is_file: bool = False
+    #: Of one row, if they came as an array of three or four axes.
+    shape: tuple[int, ...] | None = None
+
+    @property
+    def names(self) -> list[str] | None:
+        return None if self.frame.has_default_names else list(self.frame.names)
+
+    def label(self, column: int) -> str:
+        name = None if self.frame.has_default_names else self.frame.names[column]
+        return f"column {name!r}" if name else f"column {column + 1}"
+
+
+def note(text: str) -> None:
+    print(f"note: {text}", file=sys.stderr)
+
+
+class _QuietSession(RunSession):
+    """Holds its notes back, since a file may be read in a second way."""
+
+    notes: list[str]
+
+    def warn(self, text: str) -> None:
+        self.notes.append(text)
+
+
+@contextmanager
+def file_session() -> Iterator[_QuietSession]:
+    """What the readers and writers of files need: double precision, on the host."""
+    with closing(Engine(Settings())) as engine:
+        session = _QuietSession(Program(engine, script_from_text(""), {}))
+        session.notes = []
+        with closing(session):
+            yield session
+
+
+def rows_of(data: Any, keys: Mapping[str, Any], names: Collection[str] = ()) -> Rows:
+    """A file is read as the keys of [data] say. A line with one of the `names` is its header."""
+    if isinstance(data, str | os.PathLike):
+        path = os.fspath(data)
+        return Rows(_from_file(path, keys, names), path, is_file=True)
+    if is_table(data):
+        return Rows(frame_from_table(data), "the data")
+    array = _array(data)
+    if array.ndim < 2:
+        message = (
+            f"the data must have rows and columns, but has {count_of(array.ndim, 'dimension')}"
+        )
+        raise Fault(message, "x[:, None] makes one column, and x[None, :] one row")
+    shape = array.shape[1:] if 2 < array.ndim < 5 else None
+    return Rows(_from_array(array), "the data", shape=shape)
+
+
+def rows_with_target(features: Any, target: Any, keys: Mapping[str, Any]) -> Rows:
+    """The target becomes the last column."""
+    rows = rows_of(features, keys)
+    if is_table(target):
+        last = frame_from_table(target)
+    else:
+        last = _from_array(_array(target))
+    count = rows.frame.shape[0]
+    if last.shape != (count, 1):
+        size = f"{last.shape[0]} × {last.shape[1]}"
+        raise Fault(f"y must have one value for each of the {count} rows of X, but is {size}")
+    name = "target" if last.has_default_names else last.names[0]
+    while rows.names and name in rows.names:
+        name += "_"
+    frame = Frame([*rows.frame.columns, *last.columns], rows.names and [*rows.names, name])
+    return rows._replace(frame=frame, is_file=False)
+
+
+def _from_file(path: str, keys: Mapping[str, Any], names: Collection[str]) -> Frame:
+    stated = {READ_OPTIONS[key]: keys[key] for key in READ_OPTIONS if keys.get(key, []) != []}
+    format = format_by_extension(path)
+    is_described = os.path.exists(path + SIDECAR_SUFFIX) and not (format and format.name == "csv")
+    if not is_described and (format is None or format.holds.overlaps(Kind.FRAME)):
+        stated["data_type"] = "frame"
+
+    def read(**more: Any) -> tuple[Frame, list[str]]:
+        with file_session() as session:
+            value = read_value(path, Options.of(stated | more, f"reading {path}"), session)
+        if not (kind := kind_of(value)).within(Kind.FRAME | Kind.MATRIX):
+            raise Fault(f"{path} holds {kind.describe()}, not a table")
+        return value if isinstance(value, Frame) else _from_array(dense(value)), session.notes
+
+    # The reader can guess a header only from the numbers below it.
+    may_be_named = names and "header" not in stated and not is_described
+    frame, notes = read(header=True) if may_be_named else read()
+    if may_be_named and not {*names} & {*frame.names} and os.path.isfile(path):
+        frame, notes = read()
+    for text in dict.fromkeys(notes):
+        note(text.replace("header=TRUE", "data.header = true"))
+    return frame
+
+
+def _array(data: Any) -> Dense:
+    if hasattr(data, "tocsr"):
+        return dense(data.tocsr())
+    if isinstance(data, np.ma.MaskedArray) and data.dtype.kind in "biuf":
+        return data.astype(np.float64).filled(np.nan)
+    try:
+        array = np.asarray(data)
+    except (ValueError, TypeError) as error:
+        raise Fault(f"the data cannot be made an array: {error}") from None
+    if array.dtype.kind not in "biufOUT" or not array.ndim:
+        what = f"an array of {array.dtype}" if array.ndim else f"a {type(data).__name__}"
+        raise Fault(f"the data is {what}", "pass a file's path, an array, or a pandas table")
+    return array
+
+
+def frame_of_columns(columns: Mapping[str, Dense]) -> Frame:
+    return Frame(map(_column, columns.values()), columns)
+
+
+def _from_array(array: Dense) -> Frame:
+    flat = array.reshape(len(array), math.prod(array.shape[1:]))
+    return Frame(map(_column, np.asfortranarray(flat).T), rows=len(array))
+
+
+def _column(values: Dense) -> Column:
+    if values.dtype.kind in "biuf":
+        return Column.of_numbers(CellType.holding(values.dtype), values)
+    cells = [None if cell is None or _is_nan(cell) else cell for cell in values.tolist()]
+    present = np.array([cell for cell in cells if cell is not None])
+    if present.ndim == 1 and present.dtype.kind in "biuf":
+        return Column.of_cells(cells, CellType.holding(present.dtype))
+    return Column.of_cells(None if cell is None else str(cell) for cell in cells)
+
+
+def _is_nan(cell: object) -> bool:
+    pandas = sys.modules.get("pandas")
+    return (isinstance(cell, float) and cell != cell) or bool(pandas and cell is pandas.NA)
