@@ -56,8 +56,11 @@ class Engine:
             return self.placement.fusion.target_for(operands, self._host_target)
         return self._host_target()
 
-    def _host_target(self) -> Target | None:
-        return None
+    def _host_target(self) -> Target:
+        from ..instructions.fused.target import HostTarget
+
+        # With a GPU, a matrix on the host may have a copy there, which a write would outdate.
+        return HostTarget(reuse=self.placement is None)
 
     def running(self) -> AbstractContextManager[None]:
         """Held from taking a run's inputs until its outputs are handed out."""

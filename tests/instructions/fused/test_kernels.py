@@ -115,7 +115,9 @@ def test_long_sums_lose_no_digits(precision):
     X = np.full((1, 3_000_000), 0.1, np.float64 if precision == "double" else np.float32)
     (total, by_row), _ = fused(["sum(X)", "rowSums(X)"], {"X": X}, precision=precision)
     exact = 3_000_000 * float(X[0, 0])
-    assert [total, by_row[0, 0]] == pytest.approx([exact] * 2, rel=float(np.finfo(X.dtype).eps), abs=0)
+    assert [total, by_row[0, 0]] == pytest.approx(
+        [exact] * 2, rel=float(np.finfo(X.dtype).eps), abs=0
+    )
 
 
 def test_small_sums_do_not_depend_on_their_order():
