@@ -40,7 +40,7 @@ def lstm(
     from ..recurrent.lstm import Lstm
 
     matrices = (X, W, b, out0, c0)
-    layer = Lstm(np, *matrices)
+    layer = Lstm(np, *matrices, session)
     trace = layer.trace()
     outputs = layer.outputs(trace, return_sequences)
     if any(site.wanted[2:]):
@@ -77,7 +77,7 @@ def lstm_backward(
     from ..recurrent.lstm import Lstm
 
     matrices = (X, W, b, out0, c0)
-    layer = Lstm(np, *matrices)
+    layer = Lstm(np, *matrices, session)
     if cache_out is None or cache_c is None or cache_ifog is None:
         trace = session.kept(PendingPasses).take(ByValue("lstm", matrices)) or layer.trace()
     else:
@@ -119,9 +119,9 @@ def rnn(
     training = site.followed_by("rnn_backward")
     call = seed_forward(session, call, (X, W, h0, c0), host_digests, training)
     if not training:
-        return Network(call, (X, W, h0, c0), training=False).results(site.wanted)
+        return Network(call, (X, W, h0, c0), session, training=False).results(site.wanted)
     matrices = snapshot((X, W, h0, c0))
-    network = Network(call, matrices, training=True)
+    network = Network(call, matrices, session, training=True)
     session.kept(PendingPasses).keep(ByValue(call, matrices), network, network.nbytes)
     return network.results(site.wanted)
 
@@ -162,5 +162,5 @@ def rnn_backward(
     call = arguments.rnn_call(X, lengths, mode, steps, hidden, layers, bidirectional, dropout, seed)
     call = seed_backward(session, call, matrices, host_digests)
     kept = session.kept(PendingPasses).take(ByValue(call, matrices))
-    network = kept or Network(call, matrices, training=True)
+    network = kept or Network(call, matrices, session, training=True)
     return network.gradients(dY, dhn, dcn, site.wanted)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from ..session import Session
+from ..tuned.recurrent import quickest
 from ..values import Dense
 from .cells import LstmCell, State, Trace, Weights
 from .layer import Layer
@@ -12,11 +14,21 @@ from .packing import Packing
 
 
 class Lstm:
-    def __init__(self, xp: Any, X: Dense, W: Dense, b: Dense, out0: Dense, c0: Dense) -> None:
+    def __init__(
+        self,
+        xp: Any,
+        X: Dense,
+        W: Dense,
+        b: Dense,
+        out0: Dense,
+        c0: Dense,
+        session: Session | None = None,
+    ) -> None:
         inputs = len(W) - out0.shape[1]
         self._packing = packing = Packing(xp, len(X), X.shape[1] // inputs)
         weights = Weights(W[:inputs], W[inputs:], b, xp.zeros_like(b))
-        self._layer = Layer(LstmCell("ifog"), packing, weights, packing.pack(X), State(out0, c0))
+        cell = quickest(session, LstmCell("ifog"), packing, weights)
+        self._layer = Layer(cell, packing, weights, packing.pack(X), State(out0, c0))
 
     def trace(self) -> Trace:
         return self._layer.forward()

@@ -9,6 +9,8 @@ import numpy as np
 
 from ...gpu.rnn.masks import host_mask
 from ...gpu.rnn.spec import RnnSpec
+from ..session import Session
+from ..tuned.recurrent import quickest
 from ..values import Dense
 from .arguments import RnnCall
 from .cells import Cell, GruCell, LstmCell, PlainCell, State, Trace, Weights
@@ -26,7 +28,14 @@ _CELLS: dict[str, Cell] = {
 class Network:
     """A forward pass, made at construction. With `training` it keeps what `gradients` needs."""
 
-    def __init__(self, call: RnnCall, matrices: Sequence[Any], *, training: bool) -> None:
+    def __init__(
+        self,
+        call: RnnCall,
+        matrices: Sequence[Any],
+        session: Session | None = None,
+        *,
+        training: bool,
+    ) -> None:
         X, W, h0, c0 = matrices
         self._spec = spec = call.spec
         self._dtype = X.dtype
@@ -49,11 +58,12 @@ class Network:
             outputs = []
             for index in self._indices(level):
                 inputs = self._oriented(rows, index)
-                layer = Layer(_CELLS[spec.mode], packing, weights[index], inputs, first[index])
+                cell = quickest(session, _CELLS[spec.mode], packing, weights[index])
+                layer = Layer(cell, packing, weights[index], inputs, first[index])
                 trace = layer.forward()
                 outputs.append(self._oriented(trace.hidden, index))
-                cell = packing.last(trace.inner) if spec.has_cell_state else first[index].c
-                self._last.append(State(packing.last(trace.hidden), cell))
+                memory = packing.last(trace.inner) if spec.has_cell_state else first[index].c
+                self._last.append(State(packing.last(trace.hidden), memory))
                 if training:
                     self._passes.append((layer, trace))
             rows = np.hstack(outputs) if spec.bidirectional else outputs[0]
