@@ -16,6 +16,7 @@ from ..native.language import (
     load,
     prefetch,
     real,
+    rolled,
     scratch,
     splat,
     store,
@@ -44,7 +45,7 @@ def _dots(
     sums = scratch(height, splat(real(0), L))
     for i in unrolled(height):
         sums[i] = 0
-    for j in range(0, cols - cols % L, L):
+    for j in rolled(0, cols - cols % L, L):
         ahead = _fetch(ahead, pace)
         for i in unrolled(height):
             sums[i] = fma(load(a, i * down + j, L), load(v, j, L), sums[i])
@@ -64,9 +65,9 @@ def times_column(
     ahead: Array, pace: Constant,
 ) -> None:  # fmt: skip
     whole = rows - rows % ROWS_OF_DOTS
-    for i in range(0, whole, ROWS_OF_DOTS):
+    for i in rolled(0, whole, ROWS_OF_DOTS):
         ahead = _dots(out + i, a + i * down, down, v, cols, ROWS_OF_DOTS, ahead, pace)
-    for i in range(whole, rows):
+    for i in rolled(whole, rows):
         _dots(out + i, a + i * down, down, v, cols, 1, ahead, 0)
 
 
@@ -81,7 +82,7 @@ def _tile(
     sums = scratch(height * vectors, splat(real(0), L))
     for n in unrolled(height * vectors):
         sums[n] = 0
-    for p in range(depth):
+    for p in rolled(depth):
         ahead = _fetch(ahead, pace)
         for i in unrolled(height):
             for n in unrolled(vectors):
@@ -105,7 +106,7 @@ def _panels(
 ) -> Array:  # fmt: skip
     whole = cols - cols % width
     if whole:
-        for j in range(0, whole, width):
+        for j in rolled(0, whole, width):
             ahead = _tile(
                 out + j, out_down, a, down, across, b + j, b_down,
                 depth, height, width, adds, ahead, pace,
@@ -124,12 +125,12 @@ def times_matrix(
     height: Constant, width: Constant, ahead: Array, pace: Constant,
 ) -> None:  # fmt: skip
     whole = rows - rows % height
-    for i in range(0, whole, height):
+    for i in rolled(0, whole, height):
         ahead = _panels(
             out + i * cols, cols, a + i * down, down, 1, b, cols,
             depth, cols, height, width, False, ahead, pace,
         )  # fmt: skip
-    for i in range(whole, rows):
+    for i in rolled(whole, rows):
         _panels(
             out + i * cols, cols, a + i * down, down, 1, b, cols,
             depth, cols, 1, width, False, ahead, 0,
@@ -143,7 +144,7 @@ def add_cross_product(
 ) -> None:  # fmt: skip
     """Add `t(a) %*% b` to `sums`, whose rows are padded to whole vectors."""
     whole = a_cols - a_cols % height
-    for i in range(0, whole, height):
+    for i in rolled(0, whole, height):
         ahead = _panels(
             sums + i * padded, padded, a + i, 1, a_down, b, b_down,
             rows, b_cols, height, width, True, ahead, pace,
@@ -162,16 +163,16 @@ def sparse_times(
     L = lanes_of(values)
     vectors = (cols + L - 1) // L
     sums = scratch(vectors, splat(real(0), L))
-    for i in range(rows):
+    for i in rolled(rows):
         if cols == 1:
             total = real(0)
-            for at in range(starts[i], starts[i + 1]):
+            for at in rolled(starts[i], starts[i + 1]):
                 total += values[at] * b[columns[at]]
             out[i] = total
             continue
         for n in unrolled(vectors):
             sums[n] = 0
-        for at in range(starts[i], starts[i + 1]):
+        for at in rolled(starts[i], starts[i + 1]):
             for n in unrolled(vectors):
                 cells = load(b, columns[at] * cols + n * L, L, cols - n * L)
                 sums[n] = fma(values[at], cells, sums[n])
@@ -186,11 +187,11 @@ def add_sparse_cross_product(
 ) -> None:  # fmt: skip
     L = lanes_of(sums)
     row = scratch(max(padded // L, 1), splat(real(0), L))
-    for i in range(rows):
+    for i in rolled(rows):
         factor = b[i * b_down]
         for n in unrolled(padded // L):
             row[n] = load(b, i * b_down + n * L, L, cols - n * L)
-        for at in range(starts[i], starts[i + 1]):
+        for at in rolled(starts[i], starts[i + 1]):
             target, value = sums + columns[at] * padded, values[at]
             if cols == 1:
                 target[0] = fma(value, factor, target[0])
@@ -202,7 +203,7 @@ def add_sparse_cross_product(
 def has_nan(cells: Array, count: int) -> bool:
     L = lanes_of(cells)
     found = splat(False, L)
-    for at in range(0, count - count % L, L):
+    for at in rolled(0, count - count % L, L):
         found |= load(cells, at, L) != load(cells, at, L)
     rest = load(cells, count - count % L, L, count % L)
     return any_of(found | (rest != rest))

@@ -103,7 +103,7 @@ class Source:
             line(f"m{place} = own + {self.setting(start)}")
         ends = [self._start_sums(place) for place in layout.sums]
         block = self.setting(layout.block)
-        with self._under(f"for top in range(part * share, last, {block})"):
+        with self._under(f"for top in rolled(part * share, last, {block})"):
             line(f"count = min({block}, last - top)")
             for place in (*range(len(group.inputs)), *layout.stored):
                 if layout.is_sparse(place):
@@ -162,7 +162,7 @@ class Source:
             self._run(values, loaded, cols, f"(count * {width})", "0")
             return
         by_row = [place for place, node in nodes.items() if node.role is Role.ROW_AGGREGATE]
-        with self._under("for i in range(count)"):
+        with self._under("for i in rolled(count)"):
             for place in by_row:
                 self._start_fold(place, self.layout.fold(nodes[place]))
             self._run(values, loaded, cols, width, "i")
@@ -191,7 +191,7 @@ class Source:
     ) -> None:
         """The loop over one row, or over a whole block as if it were one."""
         whole = f"{length} - {length} % L"
-        with self._under(f"for j in range(0, {whole}, L)"):
+        with self._under(f"for j in rolled(0, {whole}, L)"):
             self._vector(values, loaded, cols, row, "L")
         with self._under(f"if {length} % L"):
             self._line(f"j = {whole}")

@@ -27,6 +27,12 @@ _ON_UNSIGNED = _ON_INTS | {">>": "lshr", "quotient": "udiv", "remainder": "urem"
 _ON_UNSIGNED |= {"//": "udiv", "%": "urem"}
 _OPCODES = {"f": _ON_FLOATS, "i": _ON_SIGNED, "u": _ON_UNSIGNED, "b": _ON_INTS}
 _ORDERS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
+_ROLLED = """
+!0 = distinct !{!0, !1, !2, !3}
+!1 = !{!"llvm.loop.unroll.runtime.disable"}
+!2 = !{!"llvm.loop.vectorize.width", i32 1}
+!3 = !{!"llvm.loop.interleave.count", i32 1}
+"""
 
 
 class Builder:
@@ -67,6 +73,11 @@ class Builder:
 
     def jump(self, label: str) -> None:
         self.leave(f"br label %{label}")
+
+    def jump_back(self, label: str, is_rolled: bool) -> None:
+        if is_rolled:
+            self._declarations.add(_ROLLED)
+        self.leave(f"br label %{label}" + ", !llvm.loop !0" * is_rolled)
 
     def branch(self, test: Operand, yes: str, no: str) -> None:
         self.leave(f"br {self.convert(test, BOOL)}, label %{yes}, label %{no}")

@@ -9,7 +9,7 @@ from typing import Any
 
 from .builder import Builder
 from .language import Primitive
-from .machine import has_fma, register_bytes
+from .machine import has_fma, processor, register_bytes
 from .values import (
     BOOL,
     BYTE,
@@ -268,6 +268,12 @@ def call_at(code: Builder, address: Operand, *arguments: Operand) -> Value:
     type = f"i64 ({', '.join(str(each.type) for each in values)})*"
     callee = code.emit(type, f"inttoptr {code.convert(address, INT)} to {type}")
     return code.invoke(callee.name, INT, *values)
+
+
+@_primitive
+def pause(code: Builder) -> None:
+    if "sse2" in processor().split():
+        code.call("llvm.x86.sse2.pause", None)
 
 
 @_primitive

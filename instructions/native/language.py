@@ -1,8 +1,8 @@
 """What a native function may use.
 
-It has assignments, `if`, `while`, `for` over `range` or `unrolled`, `break`, `continue` and
-`return`; Python's operators but `**`; `abs`, `min`, `max`, `int`, `float`, `bool` and the functions
-of `math`; the numbers of its module; other native functions; and the names below.
+It has assignments, `if`, `while`, `for` over `range`, `rolled` or `unrolled`, `break`, `continue`
+and `return`; Python's operators but `**`; `abs`, `min`, `max`, `int`, `float`, `bool` and the
+functions of `math`; its module's numbers and tuples; other native functions; and the names below.
 
 - An int has 64 bits and wraps. Narrower cells of an array are widened as they are read.
 - Floats follow IEEE 754, and raise nothing. `min(a, b)` is `a if a < b else b`. A number that is
@@ -46,6 +46,8 @@ class Primitive(NamedTuple):
 
 #: `for k in unrolled(n)`: a copy of the body for each k, which is known while compiling.
 unrolled = Primitive("unrolled")
+#: A `range` that LLVM neither vectorises nor pads with copies: for short or hand-tiled loops.
+rolled = Primitive("rolled")
 #: `scratch(count, like)`: a local array of values such as `like`, not cleared. If all indexes are
 #: known while compiling, it lives in registers.
 scratch = Primitive("scratch")
@@ -103,6 +105,8 @@ address_of = Primitive("address_of")
 array_at = Primitive("array_at")
 #: `call_at(address, *arguments)`: the int that a C function gives.
 call_at = Primitive("call_at")
+#: `pause()`: a hint that a loop is waiting for another thread.
+pause = Primitive("pause")
 #: `atomic_add(array, at, x)` and `atomic_swap(array, at, x)` give the value before.
 atomic_add = Primitive("atomic_add")
 atomic_swap = Primitive("atomic_swap")

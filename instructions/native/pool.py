@@ -23,6 +23,7 @@ from .language import (
     atomic_replace,
     atomic_swap,
     call_at,
+    pause,
 )
 from .loading import Code, address_in_process
 
@@ -35,6 +36,8 @@ _MOST_THREADS = 256
 # An idle helper offers its core to others between looks for work, because BLAS's threads spin on
 # the same cores. After this many looks, or about 0.2 ms, it sleeps.
 _LOOKS = 600
+# The caller keeps its core for about 0.05 ms. On a busy machine it would be long in getting it back.
+_PAUSES = 2000
 
 
 @native
@@ -90,8 +93,13 @@ def _lead(state: Array, entry: int, arguments: int, threads: int, count: int) ->
         if atomic_read(lock, 1) and atomic_swap(lock, 1, 0):
             call_at(state[_RELEASE], lock[0])
     _work(state, 0)
+    pauses = 0
     while atomic_read(state, _UNFINISHED):
-        call_at(state[_YIELD])
+        pauses += 1
+        if pauses < _PAUSES:
+            pause()
+        else:
+            call_at(state[_YIELD])
     total = atomic_read(state, _SUM)
     atomic_swap(state, _BUSY, 0)
     return total

@@ -9,7 +9,7 @@ from typing import Any
 
 from .builder import Builder
 from .expressions import Expressions, Variable
-from .language import unrolled
+from .language import rolled, unrolled
 from .values import BOOL, DOUBLE, INT, UNSIGNED, CompileError, Number, Type, Value, type_of
 
 
@@ -139,7 +139,11 @@ class Statements:
             code.start(after)
 
     def _loop(
-        self, test: Callable[[], Any], body: Callable[[], None], step: Callable[[], None]
+        self,
+        test: Callable[[], Any],
+        body: Callable[[], None],
+        step: Callable[[], None],
+        is_rolled: bool = False,
     ) -> None:
         code = self._code
         head, inside, onward, after = (code.label() for _ in range(4))
@@ -151,15 +155,15 @@ class Statements:
         self._loops.pop()
         code.start(onward)
         step()
-        code.jump(head)
+        code.jump_back(head, is_rolled)
         code.start(after)
 
     def _for(self, name: str, over: Any, bounds: list[Any], body: list[ast.stmt]) -> None:
         if over == unrolled:
             self._unrolled(name, bounds, body)
             return
-        if over is not range or any(type_of(each).kind == "f" for each in bounds):
-            raise CompileError("a for loop goes over a range of ints, or over unrolled")
+        if over not in (range, rolled) or any(type_of(each).kind == "f" for each in bounds):
+            raise CompileError("a for loop goes over range, rolled or unrolled, of ints")
         code, value = self._code, self._value
         first, stop, stride = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
         counter = value.variable(INT)
@@ -178,7 +182,7 @@ class Statements:
             added = f"add nsw {value.read(counter)}, {code.convert(stride, INT).name}"
             value.write(counter, code.emit(INT, added))
 
-        self._loop(test, inside, step)
+        self._loop(test, inside, step, over == rolled)
 
     def _unrolled(self, name: str, bounds: list[Any], body: list[ast.stmt]) -> None:
         if not all(isinstance(each, int) for each in bounds):
