@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..lang.gradients.rules import Gradient
 from ..lang.types import Kind, Type
 from .host_memory import require_matrix
 from .registry import Builtin, builtin
@@ -49,6 +50,7 @@ def cellwise(
     gives: str = "double",
     infer: Callable[..., Type] | None = None,
     inline: Inline | None = None,
+    gradient: Gradient | None = None,
 ) -> Builtin:
     """Declare `name(X, Y)` for scalars and for dense, sparse and device matrices.
 
@@ -72,6 +74,7 @@ def cellwise(
         example=re.sub(r"\bX\b", "7", example).replace("Y", "2").replace(", x)", ", 3)"),
         infer=infer,
         inline=inline,
+        gradient=gradient,
     )(scalar or (lambda *numbers: float(numpy(*numbers))))
     record = builtin(
         form("matrix|double", "matrix"),
@@ -81,6 +84,7 @@ def cellwise(
         shape=broadcast,
         fresh=True,
         cellwise=True,
+        gradient=gradient,
     )(lambda *operands: _dense_cellwise(numpy, operands))
     record.sparse(lambda *operands: sparse_cellwise(numpy, operands))
     CELL_FUNCTIONS[record] = CellFunction(name, len(names), numpy, cuda)

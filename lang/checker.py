@@ -118,8 +118,12 @@ def _possible_forms(
     return possible, False
 
 
+def shown_name(builtin: str) -> str:
+    return _OPERATOR_NAMES.get(builtin, builtin)
+
+
 def no_form_fits(builtin: str, forms: Sequence[ir.Form], kinds: Sequence[Kind]) -> Fault:
-    name = _OPERATOR_NAMES.get(builtin, builtin)
+    name = shown_name(builtin)
     if not builtin[0].isalpha():
         given = " and ".join(kind.describe() for kind in kinds[: 1 if name == "indexing" else 2])
         if builtin not in _OPERATOR_NAMES:
@@ -214,6 +218,8 @@ class _Checker:
                     result.type = Type(
                         Kind.LIST if statement.gives_list else Kind.MATRIX | Kind.LIST
                     )
+            case ir.Grad():
+                _grad(statement)
             case ir.Fail():
                 raise Fault(statement.message)
             case ir.IsSet():
@@ -256,6 +262,18 @@ class _Checker:
             if round >= _ROUNDS_BEFORE_WIDENING:
                 for phi in loop.phis:
                     phi.value.type = _ANY
+
+
+def _grad(grad: ir.Grad) -> None:
+    loss, *variables = (operand.type for operand in grad.operands)
+    for result, variable in zip(grad.results, variables, strict=False):
+        result.type = variable.of_gradient()
+    for name, given, wanted in (
+        ("loss", loss, Kind.NUMBER | Kind.MATRIX),
+        *(("variable", each, Kind.NUMBER | Kind.MATRIX | Kind.LIST) for each in variables),
+    ):
+        if given.kind and not given.kind.overlaps(wanted):
+            raise wrong_kind("grad", name, wanted, given.kind)
 
 
 def _fitted(given: Type, declared: Kind) -> Type:

@@ -4,22 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from . import ir, syntax
 from .checker import check
 from .dependencies import check_parfors
 from .errors import Diagnostic, DMLError
 from .expressions import Environment, Expressions
-from .frame_cells import widen_arithmetic_on_cells
 from .fusion.scheduling import gather_fusible
-from .idioms import IDIOMS
+from .gradients.markers import concerns_gradients
+from .idioms import apply_idioms
 from .liveness import drop_unread, plan_releases
 from .modules import Definition, Finder, Found, Module, Modules
 from .optimiser import Optimiser
-from .rewrites import apply_rewrite
 from .signatures import Builtins
 from .statements import translate_function, translate_script
 from .types import Kind, Scalar, Type
+
+if TYPE_CHECKING:
+    from .gradients.expansion import Differentiator
 
 
 @dataclass
@@ -54,6 +57,7 @@ class Compiler:
         self.functions: dict[Definition, ir.Function] = {}
         self._checked: dict[Definition, ir.Function] = {}
         self._environment = Environment(self.modules, builtins, arguments)
+        self._differentiator: Differentiator | None = None
         self._optimiser = (
             Optimiser(self._environment, self._checked, in_double) if optimize else None
         )
@@ -94,10 +98,10 @@ class Compiler:
         new: dict[Definition, ir.Function] = {}
         pending = [*also, *callees(entry)]
         self._check(entry, runs_for_sure)
+        pending += callees(entry)  # which grad may have changed
         for definition in pending:
             if definition not in self._checked and definition not in new:
-                new[definition] = translate_function(self._environment, definition)
-                self._check(new[definition], False)
+                new[definition] = self._checked_function(definition, pending)
                 pending += callees(new[definition])
         needed = []
         if not any(problem.severity == "error" for problem in problems):
@@ -113,14 +117,29 @@ class Compiler:
         )
         return Unit(entry, needed, list(dict.fromkeys(problems)))
 
+    def _checked_function(self, definition: Definition, pending: list[Definition]) -> ir.Function:
+        """Adds to `pending` those that it calls as written, since grad may inline them."""
+        if self._differentiator and (derived := self._differentiator.derived(definition)):
+            return derived
+        function = translate_function(self._environment, definition)
+        pending += callees(function)
+        self._check(function, False)
+        return function
+
+    def _differentiating(self) -> Differentiator:
+        from .gradients.expansion import Differentiator
+
+        self._differentiator = self._differentiator or Differentiator(self._environment)
+        return self._differentiator
+
     def _check(self, function: ir.Function, runs_for_sure: bool) -> None:
         """Settle what the function means, which is the same with and without the optimiser."""
         drop_unread(function)
         self._environment.problems += check(function, runs_for_sure=runs_for_sure)
+        if any(map(concerns_gradients, ir.walk(function.body))):
+            self._differentiating().expand(function)
         self._environment.problems += check_parfors(function)
-        widen_arithmetic_on_cells(function, self._environment)
-        for name, rewrite in IDIOMS.items():
-            apply_rewrite(name, rewrite, function, self._environment)
+        apply_idioms(function, self._environment)
 
     def _finish(self, entry: ir.Function) -> list[ir.Function]:
         """Make the entry ready to run, and give the other functions that this takes."""

@@ -78,6 +78,12 @@ def _require_results(callee: str, given: int, taken: int) -> None:
         raise Fault(f"{callee} gives {has}, but the call takes {taken}")
 
 
+def _names_variables(node: syntax.Expression) -> bool:
+    if isinstance(node, syntax.Call):
+        return node.name == "list" and all(map(_names_variables, node.arguments))
+    return isinstance(node, syntax.Name) and node.name not in CONSTANTS
+
+
 def unknown() -> ir.Value:
     """Stands in for what could not be translated, so that checking can go on."""
     return ir.Value(Type(Kind.ANY))
@@ -206,6 +212,8 @@ class Expressions:
             if local is None and node.name in ("ifdef", "exists"):
                 _require_results(node.name, 1, count)
                 return [self._ifdef(node) if node.name == "ifdef" else self._exists(node)][:count]
+            if local is None and node.name == "grad":
+                return self._grad(node, count)
             operands = [self.value(argument) for argument in node.arguments]
             labels = [self.module.span(argument) for argument in node.arguments]
             callee = local or self.resolve(node.name)
@@ -296,6 +304,25 @@ class Expressions:
                     return self.value(argument)  # such a default may hold only for some arguments
                 return self.value(argument if argument.name in (given or ()) else default)
         raise Fault("ifdef takes a script argument and a default, as in ifdef($rate, 0.1)")
+
+    def _grad(self, node: syntax.Call, count: int) -> list[ir.Value]:
+        variables = node.arguments[1:]
+        if not variables or any(node.names):
+            raise Fault("grad takes a loss and then variables, as in grad(loss, W, b)")
+        _require_results("grad", len(variables), count)
+        for each in variables:
+            if not _names_variables(each):
+                raise Fault(
+                    f"grad needs variables after the loss, not {self.module.span(each).text[:60]}",
+                    "assign this to a variable, and compute the loss from that",
+                )
+        operands = [self.value(argument) for argument in node.arguments]
+        results = [ir.Value() for _ in range(count)]
+        labels = [self.module.span(argument) for argument in node.arguments]
+        self.block.statements.append(
+            ir.Grad(self.module.span(node), operands, results, labels=labels)
+        )
+        return results
 
     def _exists(self, node: syntax.Call) -> ir.Value:
         match node.arguments:

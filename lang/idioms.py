@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from . import ir
-from .rewrites import Replacement, Rewrite, Scope
+from .expressions import Environment
+from .frame_cells import widen_arithmetic_on_cells
+from .rewrites import Replacement, Rewrite, Scope, apply_rewrite
 from .types import Kind
 
 
@@ -31,3 +33,9 @@ def log_of_non_zeros(scope: Scope, statement: ir.Apply) -> Replacement | None:
 
 
 IDIOMS: dict[str, Rewrite] = {"log-of-non-zeros": log_of_non_zeros}
+
+
+def apply_idioms(function: ir.Function, environment: Environment) -> None:
+    widen_arithmetic_on_cells(function, environment)
+    for name, rewrite in IDIOMS.items():
+        apply_rewrite(name, rewrite, function, environment)

@@ -107,6 +107,11 @@ class Eval(Statement):
 
 
 @dataclass(slots=True, eq=False)
+class Grad(Statement):
+    """The gradients of the first operand with respect to the others. None outlasts the checks."""
+
+
+@dataclass(slots=True, eq=False)
 class RequireSet(Statement):
     """Fails unless the path taken has assigned the operand."""
 

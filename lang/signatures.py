@@ -21,6 +21,7 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 from .errors import Fault, count_of, did_you_mean
+from .gradients.rules import Gradient
 from .types import Kind, Type, cut_to_int
 
 CONVERTERS: dict[str, Callable[[Any], Any]] = {"int": cut_to_int, "double": float, "boolean": bool}
@@ -121,6 +122,7 @@ class Signature:
     coarse. A `pure` builtin has no effect and gives the same results for the same arguments.
     A `fresh` one gives matrices that share memory with nothing else. A `cellwise` one computes
     each cell from the same cell of its arguments. One with a `refusal` cannot be called.
+    `gradient` is the rule for `grad`, as `gradients/rules.py` describes.
     """
 
     declaration: str
@@ -132,6 +134,7 @@ class Signature:
     cellwise: bool = False
     named_rest: bool = False
     refusal: str | None = None
+    gradient: Gradient | None = None
 
     @cached_property
     def name(self) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from functools import partial
 
@@ -28,6 +29,7 @@ _PARFOR_OPTIONS = [
     "datapartitioner",
     "resultmerge",
 ]
+_CALL_OF_GRAD = re.compile(r"\bgrad\s*\(")
 _Arms = Sequence[tuple[syntax.Expression, list[syntax.Statement]]]
 
 
@@ -36,7 +38,8 @@ def translate_script(
 ) -> ir.Function:
     module = environment.modules.main
     parameters = [ir.Value(Type(kind), name) for name, kind in inputs.items()]
-    translator = _Statements(environment, module, parameters)
+    translator = Statements(environment, module, parameters)
+    translator.may_call_grad = bool(_CALL_OF_GRAD.search(module.source.text))
     translator.statements(module.script.statements)
     span = module.span(syntax.Node(len(module.source.text.rstrip()), len(module.source.text)))
     results = [translator.output(name, span) for name in outputs]
@@ -46,8 +49,9 @@ def translate_script(
 def translate_function(environment: Environment, definition: Definition) -> ir.Function:
     node, module = definition.node, definition.module
     parameters = [ir.Value(Type(each.kind), each.name) for each in node.parameters]
-    translator = _Statements(environment, module, parameters)
+    translator = Statements(environment, module, parameters)
     translator.in_function = True
+    translator.may_call_grad = bool(_CALL_OF_GRAD.search(module.source.text, node.start, node.end))
     translator.statements(node.body or [])
     for each in node.results:
         if each.name not in translator.variables:
@@ -76,7 +80,7 @@ def _changed_by(loop: syntax.While | syntax.For, defined: Container[str]) -> dic
     return names
 
 
-class _Statements(Expressions):
+class Statements(Expressions):
     def __init__(
         self, environment: Environment, module: Module, parameters: list[ir.Value]
     ) -> None:
@@ -85,6 +89,7 @@ class _Statements(Expressions):
         # For each open block, what the variables that it has assigned were before it.
         self._before: list[dict[str, ir.Value]] = [{}]
         self._loops = 0
+        self.may_call_grad = False
 
     def statements(self, nodes: list[syntax.Statement]) -> None:
         for node in nodes:
@@ -164,9 +169,17 @@ class _Statements(Expressions):
                 value = self.apply(
                     span, "+", [self.read(target.name, left), value], labels=[left, right]
                 )
+            elif self.may_call_grad and (value.literal or value.name is not None):
+                value = self._own_value(span, value)
             if node.accumulates:
                 self._mark_accumulating()
             self._set(target.name, value)
+
+    def _own_value(self, span: Span, shared: ir.Value) -> ir.Value:
+        """After `B = A` the two have different gradients, so they cannot be one value."""
+        value = self.apply(span, "@variable", [shared])
+        value.type = shared.type
+        return value
 
     def _mark_accumulating(self) -> None:
         last = self.block.statements[-1]
@@ -189,15 +202,15 @@ class _Statements(Expressions):
 
         run(0)
         for start in range(_ARMS_NESTED, len(node.arms), _ARMS_NESTED):
-            self._branch(node, self.variables[undecided], partial(run, start), lambda: None)
+            self.branch(node, self.variables[undecided], partial(run, start), lambda: None)
         self._set(undecided, ir.UNSET)
 
     def _arms(self, node: syntax.If, arms: _Arms, otherwise: Callable[[], object]) -> None:
         (test, body), *rest = arms
         later = partial(self._arms, node, rest, otherwise) if rest else otherwise
-        self._branch(test, self.value(test), partial(self.statements, body), later)
+        self.branch(test, self.value(test), partial(self.statements, body), later)
 
-    def _branch(
+    def branch(
         self,
         node: syntax.Node,
         condition: ir.Value,

@@ -89,6 +89,11 @@ class Type(NamedTuple):
             return other
         return Type(self.kind | other.kind, self.shape if self.shape == other.shape else None)
 
+    def of_gradient(self) -> Type:
+        """A matrix or a list has a gradient like itself, and anything else a double."""
+        containers = self.kind & (Kind.MATRIX | Kind.LIST)
+        return self if self.kind == containers else Type(containers | Kind.DOUBLE)
+
     def describe(self) -> str:
         if self.shape and self.kind in (Kind.MATRIX, Kind.FRAME):
             return f"a {size_text(self.shape)} {str(self.kind.name).lower()}"

@@ -68,7 +68,7 @@ class Inliner:
                         expand(inner, depth.inside(statement))
                     continue
                 callee, hot = self._checked[statement.callee], depth.loops > 0
-                pending += _results_required(statement, callee, read)[::-1]
+                pending += results_required(statement, callee, read)[::-1]
                 # Where it is the only call, the copy takes the place of the function itself.
                 is_moved = function.definition is None and calls[statement.callee] == 1
                 room = budget[hot] if is_moved else min(_LARGEST[hot], budget[hot])
@@ -139,9 +139,7 @@ def inlined_body(call: ir.Call, callee: ir.Function) -> list[ir.Statement]:
     return statements
 
 
-def _results_required(
-    call: ir.Call, callee: ir.Function, read: set[ir.Value]
-) -> list[ir.Statement]:
+def results_required(call: ir.Call, callee: ir.Function, read: set[ir.Value]) -> list[ir.Statement]:
     """A result that the script reads must be assigned, even if the optimiser drops its readers."""
     checks: list[ir.Statement] = []
     declared = call.callee.node.results

@@ -1,0 +1,143 @@
+"""Which values change with which, and what has run when a statement is reached."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+from .. import ir
+from ..checker import possible_forms
+from ..types import Kind
+from .rules import DISCRETE, flat_parameters
+
+Graph: TypeAlias = Mapping[ir.Value, Sequence[ir.Value]]
+
+
+def forms_of(call: ir.Apply) -> list[ir.Form]:
+    return possible_forms(call.forms, [operand.type.kind for operand in call.operands])[0]
+
+
+def smooth_operands(statement: ir.Statement, *, through_steps: bool = False) -> list[ir.Value]:
+    """The operands whose small changes may show in the results."""
+    operands = statement.operands
+    match statement:
+        case ir.Apply(name="@step") if not through_steps:
+            return []
+        case ir.Apply():
+            return [
+                operands[at]
+                for signature, slots in forms_of(statement)
+                for slot, at in enumerate(slots)
+                if at is not None
+                and signature.parameter_at(slot).name not in flat_parameters(signature)
+            ]
+        case ir.Fit():
+            is_cut = statement.kind.within(DISCRETE) and operands[0].type.kind != statement.kind
+            return [] if is_cut else operands
+        case ir.Grad():
+            return operands[:1]
+        case ir.Call() | ir.Eval():
+            return operands
+    return []
+
+
+class Flow:
+    """The dependencies among the values of some statements, without those in their blocks."""
+
+    def __init__(self, statements: Iterable[ir.Statement], *, through_steps: bool = False) -> None:
+        self._sources: dict[ir.Value, Sequence[ir.Value]] = {}
+        self._readers: dict[ir.Value, list[ir.Value]] = defaultdict(list)
+        for statement in statements:
+            if isinstance(statement, ir.Compound):
+                self._sources.update((phi.value, phi.inputs) for phi in statement.phis)
+            else:
+                operands = smooth_operands(statement, through_steps=through_steps)
+                smooth = (each for each in statement.results if each.type.kind != Kind.BOOLEAN)
+                self._sources.update(dict.fromkeys(smooth, operands))
+        for value, sources in self._sources.items():
+            for source in sources:
+                self._readers[source].append(value)
+
+    def after(self, values: Collection[ir.Value]) -> set[ir.Value]:
+        """All that change with these values, and those of them that are read here."""
+        return _reachable([each for each in self._readers if each in values], self._readers)
+
+    def before(self, values: Iterable[ir.Value], up_to: Collection[ir.Value] = ()) -> set[ir.Value]:
+        """These values and all that they change with."""
+        return _reachable(values, self._sources, up_to)
+
+    def between(self, first: Collection[ir.Value], last: Iterable[ir.Value]) -> set[ir.Value]:
+        return self.after(first) & self.before(last)
+
+
+def _reachable(
+    starts: Iterable[ir.Value], graph: Graph, ends: Collection[ir.Value] = ()
+) -> set[ir.Value]:
+    seen, pending = set(), list(starts)
+    while pending:
+        if (value := pending.pop()) not in seen:
+            seen.add(value)
+            pending += () if value in ends else graph.get(value, ())
+    return seen
+
+
+class Place(NamedTuple):
+    block: ir.Block
+    statement: ir.Statement
+
+    def replace_with(self, statements: Sequence[ir.Statement]) -> None:
+        at = self.block.statements.index(self.statement)
+        self.block.statements[at : at + 1] = statements
+
+
+def paths(block: ir.Block, outer: tuple[Place, ...] = ()) -> Iterator[tuple[Place, ...]]:
+    """For each statement in order, the places of those around it and then its own."""
+    for statement in block.statements:
+        path = (*outer, Place(block, statement))
+        yield path
+        for inner in statement.blocks:
+            yield from paths(inner, path)
+
+
+def statements_before(path: Sequence[Place]) -> list[ir.Statement]:
+    """What has run when the end of the path is reached. A loop around it stands for its finished
+    rounds, whose results are its phis."""
+    earlier: list[ir.Statement] = []
+    for block, statement in path:
+        at = block.statements.index(statement)
+        earlier += block.statements[: at + isinstance(statement, ir.Loop)]
+    return earlier
+
+
+class Stage(NamedTuple):
+    statement: ir.Statement
+    flow: Flow
+    #: Those of the values in it, or read by it, that change with the variables.
+    varied: set[ir.Value]
+
+
+class History:
+    """How the present values of some variables spread through statements that ran in order.
+
+    A variable varies only from the statement that made it. So in a loop's earlier rounds, neither
+    its phis nor the values of its body are the variables, though they have their names in the IR.
+    """
+
+    def __init__(
+        self,
+        statements: Sequence[ir.Statement],
+        variables: Collection[ir.Value],
+        *,
+        through_steps: bool = False,
+    ) -> None:
+        wanted = set(variables)
+        self.varied = wanted.difference(*map(ir.made_by, statements))
+        self.stages: list[Stage] = []
+        for statement in statements:
+            made = ir.made_by(statement)
+            if self.varied or not wanted.isdisjoint(made):
+                flow = Flow(ir.walk(ir.Block([statement])), through_steps=through_steps)
+                stage = Stage(statement, flow, flow.after(self.varied))
+                self.stages.append(stage)
+                self.varied.update(each for each in made if each in stage.varied or each in wanted)

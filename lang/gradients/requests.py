@@ -1,0 +1,187 @@
+"""One call of `grad`: which values its variables are, and the statements that answer it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import cast
+
+from .. import ir
+from ..errors import Diagnostic, error_at
+from ..expressions import Environment
+from ..types import Kind
+from .emitter import Emitter
+from .flow import Flow, History, Place, statements_before
+from .functions import Functions
+from .markers import is_marker
+from .reversal import Gradients, Reversal
+from .tapes import keep_needed
+
+
+class Request:
+    """`path` leads to the `Grad`. Raises `DMLError` where it cannot be answered."""
+
+    def __init__(
+        self,
+        environment: Environment,
+        functions: Functions,
+        function: ir.Function,
+        path: Sequence[Place],
+    ) -> None:
+        self._environment, self._functions = environment, functions
+        self._function, self._path = function, path
+        self._grad = grad = cast(ir.Grad, path[-1].statement)
+        self._loss, *self._asked = grad.operands[: 1 + len(grad.results)]
+        self._emitter = Emitter(environment, grad.span)
+        self._makers = {
+            value: statement
+            for statement in ir.walk(function.body)
+            for value in ir.made_by(statement)
+        }
+
+    def answer(self) -> list[ir.Statement]:
+        grad, emitter = self._grad, self._emitter
+        if self._is_carried_with_loss():
+            return self._taken_where_computed()
+        variables = [leaf for asked in self._asked for leaf in self._leaves(asked)]
+        through_steps = self._needs_steps(variables)
+        self._warn_of_doubts(variables)
+        self._functions.open_path(
+            self._function, variables, [self._loss], through_steps=through_steps
+        )
+        history = History(statements_before(self._path), variables, through_steps=through_steps)
+        one = ir.literal(1.0)
+        if not self._loss.type.kind.within(Kind.NUMBER):
+            one = emitter.emit("@unit_loss", self._loss)
+        reversal = Reversal(emitter, self._functions.derive)
+        found = reversal.gradients(history, [(self._loss, one)], variables)
+        emitter.span = grad.span
+        for asked, result in zip(self._asked, grad.results, strict=True):
+            whole = self._assembled(asked, variables, found)
+            emitter.block.statements.append(
+                self._environment.apply(grad.span, "@variable", [whole], [result])
+            )
+        keep_needed(emitter.block, {one, *grad.results})
+        return emitter.block.statements
+
+    def _reaches_loss(self, variable: ir.Value, *, through_steps: bool = False) -> bool:
+        earlier = statements_before(self._path)
+        return self._loss in History(earlier, [variable], through_steps=through_steps).varied
+
+    def _gathered_by(self, value: ir.Value) -> ir.Apply | None:
+        """The call of `list` that made the value."""
+        maker = self._makers.get(value)
+        while isinstance(maker, ir.Apply) and is_marker(maker):
+            maker = self._makers.get(maker.operands[0])
+        return maker if isinstance(maker, ir.Apply) and maker.name == "list" else None
+
+    def _leaves(self, asked: ir.Value) -> list[ir.Value]:
+        """A list that only gathers variables, and that the loss never read, stands for them."""
+        gathering = self._gathered_by(asked)
+        if gathering is None or self._reaches_loss(asked):
+            return [asked]
+        return [leaf for item in gathering.operands for leaf in self._leaves(item)]
+
+    def _assembled(
+        self, asked: ir.Value, variables: Sequence[ir.Value], found: Gradients
+    ) -> ir.Value:
+        emitter = self._emitter
+        if asked not in variables and (gathering := self._gathered_by(asked)):
+            items = [self._assembled(item, variables, found) for item in gathering.operands]
+            return emitter.apply(emitter.span, "list", items, gathering.names)
+        gradient = found.get(asked) or emitter.emit("@zeros_like", asked)
+        may_have_holes = asked.type.kind.overlaps(Kind.LIST)
+        return emitter.emit("@filled", gradient, asked) if may_have_holes else gradient
+
+    def _needs_steps(self, variables: Sequence[ir.Value]) -> bool:
+        """Whether the loss depends on the variables only through training steps."""
+        earlier = ir.walk(ir.Block(statements_before(self._path)))
+        if not any(isinstance(each, ir.Apply) and each.name == "@step" for each in earlier):
+            return False
+        flow = Flow(ir.walk(self._function.body))
+        unread = set(variables) - flow.before([self._loss])
+        indirect = [
+            each
+            for each in variables
+            if each in unread and self._reaches_loss(each, through_steps=True)
+        ]
+        if indirect and len(unread) < len(set(variables)):
+            raise error_at(
+                self._grad.span,
+                f"the loss depends on '{indirect[0].name}' only through training steps, "
+                "and on other variables directly",
+                f"take the gradient with respect to '{indirect[0].name}' in a grad of its own",
+            )
+        return bool(indirect)
+
+    def _warn_of_doubts(self, variables: Sequence[ir.Value]) -> None:
+        """A gradient that is zero, or in part missing, for a reason that is easily overlooked."""
+        span, parameters = self._grad.span, self._function.parameters
+        if self._function.definition and self._loss in parameters and self._loss not in variables:
+            raise error_at(
+                span,
+                f"the loss is an argument of {self._function.name}, so how it was computed is lost",
+                "call grad in the function that computes the loss, or in one that calls that",
+            )
+        sources = Flow(ir.walk(self._function.body)).before([self._loss], up_to=variables)
+        for variable in variables:
+            name, phi = variable.name, self._phi_of(variable)
+            if variable not in sources and phi and not sources.isdisjoint(phi.inputs):
+                raise error_at(
+                    span,
+                    f"the loss was computed from '{name}' before a branch or a loop that assigns it",
+                    "compute the loss after that, or call grad before it",
+                )
+            if variable not in sources and name and any(each.name == name for each in sources):
+                message = (
+                    f"the loss was computed from an earlier '{name}', so this gradient is zero"
+                )
+                self._warn(message, f"call grad before '{name}' is assigned again")
+            elif phi and self._is_around(variable) and phi.inputs[1] in sources - {variable}:
+                message = f"grad holds fixed what the last round of the loop computed from '{name}'"
+                self._warn(message, "compute that in this round, or say so with detach")
+
+    def _warn(self, message: str, help: str) -> None:
+        warning = Diagnostic(message, self._grad.span, help, severity="warning")
+        self._environment.problems.append(warning)
+
+    def _phi_of(self, value: ir.Value) -> ir.Phi | None:
+        maker = self._makers.get(value)
+        phis = maker.phis if isinstance(maker, ir.Compound) else []
+        return next((phi for phi in phis if phi.value is value), None)
+
+    def _is_around(self, value: ir.Value) -> bool:
+        return any(place.statement is self._makers[value] for place in self._path)
+
+    def _is_carried_with_loss(self) -> bool:
+        """Whether the loss and the variables all come out of the same meeting of paths."""
+        maker = self._makers.get(self._loss)
+        together = all(self._makers.get(each) is maker for each in self._asked)
+        return isinstance(maker, ir.Compound) and together and self._loss not in self._asked
+
+    def _taken_where_computed(self) -> list[ir.Statement]:
+        """The gradient is taken on each path, and then carried as the loss is."""
+        grad, meeting = self._grad, cast(ir.Compound, self._makers[self._loss])
+        phis = {phi.value: phi for phi in meeting.phis}
+        sides = []
+        for side in (0, 1):
+            operands = [phis[each].inputs[side] for each in (self._loss, *self._asked)]
+            if ir.UNSET in operands:
+                sides.append([ir.UNSET] * len(grad.results))
+                continue
+            sides.append([ir.Value(result.type) for result in grad.results])
+            self._put_on_path(ir.Grad(grad.span, operands, sides[-1]), meeting, side)
+        carried = [ir.Value(result.type) for result in grad.results]
+        meeting.phis += [
+            ir.Phi(each, inputs) for each, *inputs in zip(carried, *sides, strict=True)
+        ]
+        return [
+            self._environment.apply(grad.span, "@variable", [value], [result])
+            for value, result in zip(carried, grad.results, strict=True)
+        ]
+
+    def _put_on_path(self, statement: ir.Statement, meeting: ir.Compound, side: int) -> None:
+        if isinstance(meeting, ir.Loop) and side == 0:
+            block = next(b for b in ir.blocks_of(self._function) if meeting in b.statements)
+            Place(block, meeting).replace_with([statement, meeting])
+        else:
+            meeting.blocks[side - 2].statements.append(statement)
