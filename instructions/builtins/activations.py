@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from ...gpu.images.activation_modes import settle_activation
-from ...lang.types import Shape
+from ...lang.errors import Fault
+from ...lang.types import Shape, Type
 from ..images.layout import checked
 from ..registry import builtin
 from ..shapes import Shaped, require_shape
@@ -47,6 +48,28 @@ _GRADIENTS: dict[str, Callable[[Dense, Dense, float], Dense]] = {
 }
 
 
+# The second derivatives in DML, where `s` is `sigmoid(coef * X)`.
+_CURVATURES = {
+    "sigmoid": "sigmoid(X) * (1 - sigmoid(X)) * (1 - 2 * sigmoid(X))",
+    "tanh": "-2 * tanh(X) * (1 - tanh(X) ^ 2)",
+    "elu": "ifelse(X > 0, 0, coef * exp(X))",
+    "swish": "coef * s * (1 - s) * (2 + coef * X * (1 - 2 * s))",
+}
+
+
+def _second_gradient(arguments: Mapping[str, Type]) -> str:
+    if not isinstance(mode := arguments["mode"].constant, str):
+        raise Fault("activation_backward has no gradient unless its mode is known before the run")
+    mode, usual = checked(settle_activation, mode, None)
+    curved = f"g * dY * ({_CURVATURES[mode]})" if mode in _CURVATURES else "0"
+    return f"""
+        ddY = activation_backward(X, g, mode, coef=coef)
+        if (!exists(coef)) coef = {usual}
+        s = sigmoid(coef * X)
+        dX = {curved}
+    """
+
+
 def _activated_shape(X: Shaped, mode: str, coef: float | None) -> Shape:
     checked(settle_activation, mode, coef)
     return X.shape
@@ -62,6 +85,7 @@ def _gradient_shape(X: Shaped, dY: Shaped, mode: str, coef: float | None) -> Sha
     shape=_activated_shape,
     fresh=True,
     example='activation(X, mode="elu", coef=0.5)',
+    gradient="dX = activation_backward(X, g, mode, coef=coef)",
 )
 def activation(X: Dense, mode: str, coef: float | None) -> Dense:
     """Applies `relu`, `sigmoid`, `tanh`, `clipped_relu`, `elu` or `swish` to each cell. `coef` is
@@ -81,6 +105,7 @@ def _(X: Matrix, mode: str, coef: float | None) -> Matrix:
     shape=_gradient_shape,
     fresh=True,
     example='activation_backward(X, Y, mode="tanh")',
+    gradient=_second_gradient,
 )
 def activation_backward(X: Dense, dY: Dense, mode: str, coef: float | None) -> Dense:
     """The gradient of `activation` at its input `X`. At a corner of `relu` or `clipped_relu` it
@@ -98,7 +123,13 @@ def _scores_shape(S: Shaped) -> Shape:
     return S.shape
 
 
-@builtin("softmax(matrix S) -> matrix", shape=_scores_shape, fresh=True, example="softmax(X)")
+@builtin(
+    "softmax(matrix S) -> matrix",
+    shape=_scores_shape,
+    fresh=True,
+    example="softmax(X)",
+    gradient="dS = out * (g - rowSums(g * out))",
+)
 def softmax(S: Dense) -> Dense:
     """Turns each row of scores into probabilities, in proportion to `exp(S)`."""
     P = S - S.max(axis=1, keepdims=True, initial=-np.inf)

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ...lang.errors import Fault
+from ...lang.gradients.rules import FLAT
 from ...lang.types import Shape, size_text
 from .. import reductions
 from ..registry import Kernel, builtin
@@ -34,9 +35,18 @@ def _declare(name: str, result: str, kernel: Kernel, **fields: Any) -> None:
 
 
 def _declare_family(
-    whole: str, suffix: str, reduce: Reduction, what: str, *aliases: str, neutral: float = 0
+    whole: str,
+    suffix: str,
+    reduce: Reduction,
+    what: str,
+    *aliases: str,
+    gradient: str,
+    neutral: float = 0,
 ) -> None:
-    """Declare `sum`, `rowSums` and `colSums`, or the like. A line with no cells gives `neutral`."""
+    """Declare `sum`, `rowSums` and `colSums`, or the like. A line with no cells gives `neutral`.
+
+    In `gradient`, `{sum}` and `{prod}` aggregate along the same lines, of `{count}` cells each.
+    """
 
     def of_all(xp: Any, X: Matrix) -> Any:
         return float(reduce(xp, X, None)) + 0.0  # never -0.0, which a sparse matrix cannot hold
@@ -47,23 +57,61 @@ def _declare_family(
     def by_column(xp: Any, X: Matrix) -> Dense:
         return reduce(xp, X, 0)[None, :] if X.shape[0] else xp.full(_one_per_column(X), neutral)
 
-    _declare(whole, "double", of_all, doc=f"{what.format('all cells')}.", aliases=aliases)
-    for prefix, kernel, shape, line in (
-        ("row", by_row, _one_per_row, "each row"),
-        ("col", by_column, _one_per_column, "each column"),
+    doc, rule = (
+        f"{what.format('all cells')}.",
+        gradient.format(sum="sum", prod="prod", count="length(X)"),
+    )
+    _declare(whole, "double", of_all, doc=doc, aliases=aliases, gradient=rule)
+    for prefix, kernel, shape, line, count in (
+        ("row", by_row, _one_per_row, "each row", "ncol(X)"),
+        ("col", by_column, _one_per_column, "each column", "nrow(X)"),
     ):
         doc = f"{what.format(line)}."
-        _declare(prefix + suffix, "matrix", kernel, doc=doc, shape=shape, fresh=True)
+        rule = gradient.format(sum=f"{prefix}Sums", prod=f"{prefix}Prods", count=count)
+        _declare(prefix + suffix, "matrix", kernel, doc=doc, shape=shape, fresh=True, gradient=rule)
 
 
-_declare_family("sum", "Sums", reductions.total, "The sum of {}")
-_declare_family("prod", "Prods", reductions.product, "The product of {}", neutral=1)
-_declare_family("mean", "Means", reductions.mean, "The mean of {}", "avg")
-_declare_family("max", "Maxs", reductions.largest, "The maximum of {}", "pmax")
-_declare_family("min", "Mins", reductions.smallest, "The minimum of {}", "pmin")
-_declare_family("var", "Vars", reductions.variance, "The variance of {}, with divisor n - 1")
+# Equal extremes share the gradient.
+_OF_EXTREME = "hit = X == out; dX = hit * (g / {sum}(hit))"
+# The product of the other cells, without dividing by zero.
+_OF_PRODUCT = """
+zero = X == 0; safe = X + zero
+dX = ifelse({sum}(zero) == zero, g * {prod}(safe) / safe, 0)
+"""
+_CENTRED = "(X - {sum}(X) / {count}) / max({count} - 1, 1)"
+
+
+_declare_family("sum", "Sums", reductions.total, "The sum of {}", gradient="dX = spread(g, X)")
 _declare_family(
-    "sd", "Sds", reductions.deviation, "The standard deviation of {}, with divisor n - 1"
+    "prod", "Prods", reductions.product, "The product of {}", gradient=_OF_PRODUCT, neutral=1
+)
+_declare_family(
+    "mean",
+    "Means",
+    reductions.mean,
+    "The mean of {}",
+    "avg",
+    gradient="dX = spread(g / {count}, X)",
+)
+_declare_family(
+    "max", "Maxs", reductions.largest, "The maximum of {}", "pmax", gradient=_OF_EXTREME
+)
+_declare_family(
+    "min", "Mins", reductions.smallest, "The minimum of {}", "pmin", gradient=_OF_EXTREME
+)
+_declare_family(
+    "var",
+    "Vars",
+    reductions.variance,
+    "The variance of {}, with divisor n - 1",
+    gradient=f"dX = 2 * g * {_CENTRED}",
+)
+_declare_family(
+    "sd",
+    "Sds",
+    reductions.deviation,
+    "The standard deviation of {}, with divisor n - 1",
+    gradient=f"dX = ifelse(out == 0, 0, g / out) * {_CENTRED}",
 )
 
 
@@ -79,7 +127,7 @@ def _declare_row_index(name: str, what: str, *, of_largest: bool) -> None:
         return find(X, of_largest=of_largest)[:, None]
 
     doc = f"The column of each row's {what}. The last of equal cells wins, and NaN is passed over."
-    _declare(name, "matrix", kernel, doc=doc, shape=_one_per_row, fresh=True)
+    _declare(name, "matrix", kernel, doc=doc, shape=_one_per_row, fresh=True, gradient=FLAT)
 
 
 _declare_row_index("rowIndexMax", "maximum", of_largest=True)
@@ -90,7 +138,13 @@ def _require_square(X: Shaped) -> None:
     square_shape("trace", X)
 
 
-@builtin("trace(matrix X) -> double", aliases=("tr",), shape=_require_square, example="trace(A)")
+@builtin(
+    "trace(matrix X) -> double",
+    aliases=("tr",),
+    shape=_require_square,
+    example="trace(A)",
+    gradient="dX = diag(matrix(g, nrow(X), 1))",
+)
 def trace(xp: Any, X: Dense) -> Any:
     """The sum of the diagonal of a square matrix."""
     return X.diagonal().sum()

@@ -34,6 +34,13 @@ def _stack(X: Dense, rows: int, cols: int, transposed: bool) -> Dense:
     shape=_product_shape,
     fresh=True,
     example="batch_matmul(X, Y, sizes=[2, 4, 2], transpose_b=TRUE)",
+    gradient="""
+        M = size_at(sizes, 1); K = size_at(sizes, 2); N = size_at(sizes, 3)
+        if (transpose_a) dA = batch_matmul(B, g, [K, N, M], transpose_b, TRUE)
+        else dA = batch_matmul(g, B, [M, N, K], FALSE, !transpose_b)
+        if (transpose_b) dB = batch_matmul(g, A, [N, M, K], TRUE, transpose_a)
+        else dB = batch_matmul(A, g, [K, M, N], !transpose_a, FALSE)
+    """,
 )
 def batch_matmul(
     xp: Any, A: Dense, B: Dense, sizes: tuple[int, ...], transpose_a: bool, transpose_b: bool
@@ -45,3 +52,9 @@ def batch_matmul(
     rows, inner, cols = sizes
     left, right = _stack(A, rows, inner, transpose_a), _stack(B, inner, cols, transpose_b)
     return xp.matmul(left, right).reshape(shape)
+
+
+@builtin("@size_at(ints sizes, int position) -> int")
+def size_at(sizes: tuple[int, ...], position: int) -> int:
+    """One of the numbers in brackets."""
+    return sizes[position - 1]

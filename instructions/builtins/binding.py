@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...lang.errors import Fault
+from ...lang.gradients.rules import RuleWriter
 from ...lang.types import Kind, Shape, size_text
 from ..allocation import require_room
 from ..host_memory import require_matrix
@@ -66,12 +67,24 @@ def _join_list(parts: ListValue, axis: int) -> Matrix:
     return _join_dense(np, matrices, axis) if matrices else np.zeros((0, 0))
 
 
+def _gradient_of_parts(size: str, index: str) -> RuleWriter:
+    """A range is never empty, so a part that is has its own case."""
+    each = """
+        first = last + 1; last = last + {size}({name})
+        if (last < first) d{name} = zeros_like({name}) else d{name} = g[{index}]
+    """
+    return lambda parts: (
+        "last = 0" + "".join(each.format(name=name, size=size, index=index) for name in parts)
+    )
+
+
 @builtin(
     "cbind(matrix X, matrix... more) -> matrix",
     aliases=("append",),
     shape=lambda X, *more: joined_shape((X, *more), _ACROSS),
     fresh=True,
     example="cbind(X, y, Y)",
+    gradient=_gradient_of_parts("ncol", ", first:last"),
 )
 def cbind(xp: Any, *parts: Dense) -> Dense:
     """Matrices side by side."""
@@ -88,6 +101,7 @@ def _(*parts: Matrix) -> Matrix:
     shape=lambda X, *more: joined_shape((X, *more), _DOWN),
     fresh=True,
     example="rbind(X, Y)",
+    gradient=_gradient_of_parts("nrow", "first:last, "),
 )
 def rbind(xp: Any, *parts: Dense) -> Dense:
     """Matrices one above the other."""
@@ -100,14 +114,23 @@ def _(*parts: Matrix) -> Matrix:
 
 
 @builtin(
-    "cbind(list parts) -> matrix", aliases=("append",), fresh=True, example="cbind(list(X, Y))"
+    "cbind(list parts) -> matrix",
+    aliases=("append",),
+    fresh=True,
+    example="cbind(list(X, Y))",
+    gradient="dparts = split(g, TRUE, parts)",
 )
 def cbind_list(parts: ListValue) -> Matrix:
     """The matrices of a list, side by side."""
     return _join_list(parts, _ACROSS)
 
 
-@builtin("rbind(list parts) -> matrix", fresh=True, example="rbind(list(X, Y))")
+@builtin(
+    "rbind(list parts) -> matrix",
+    fresh=True,
+    example="rbind(list(X, Y))",
+    gradient="dparts = split(g, FALSE, parts)",
+)
 def rbind_list(parts: ListValue) -> Matrix:
     """The matrices of a list, one above the other."""
     return _join_list(parts, _DOWN)

@@ -22,6 +22,7 @@ def _single_cell(X: Shaped) -> None:
     aliases=("castAsScalar",),
     shape=_single_cell,
     example="as.scalar(X[2, 3])",
+    gradient="dX = as.matrix(g)",
 )
 def only_cell(X: Dense) -> float:
     """The one cell of a 1x1 matrix."""
@@ -33,13 +34,20 @@ def only_cell(X: Dense) -> float:
     aliases=("castAsScalar",),
     infer=lambda x: x,
     example="as.scalar(7)",
+    gradient="dx = g",
 )
 def same_scalar(x: Scalar) -> Scalar:
     """A scalar as it is."""
     return x
 
 
-@builtin("as.matrix(scalar x) -> matrix", shape=lambda: (1, 1), fresh=True, example="as.matrix(7)")
+@builtin(
+    "as.matrix(scalar x) -> matrix",
+    shape=lambda: (1, 1),
+    fresh=True,
+    example="as.matrix(7)",
+    gradient="dx = as.scalar(g)",
+)
 def one_by_one(x: Scalar) -> Dense:
     """A 1x1 matrix."""
     return np.full((1, 1), scalar_maths.to_double(x))
@@ -50,6 +58,7 @@ def one_by_one(x: Scalar) -> Dense:
     shape=lambda X: X.shape,
     reads_cells=False,
     example="as.matrix(X)",
+    gradient="dX = g",
 )
 def same_matrix(X: Matrix) -> Matrix:
     """A matrix as it is."""
@@ -61,6 +70,7 @@ builtin(
     doc="A number or a boolean as a double, or the number that a string spells.",
     example='as.double("2.5")',
     inline=lambda kinds: "float({0})" if kinds[0].within(Kind.NUMBER) else None,
+    gradient="dx = g",
 )(scalar_maths.to_double)
 builtin(
     "as.integer(scalar x) -> int",

@@ -6,6 +6,7 @@ import numpy as np
 
 from ...gpu.images.specs import known_mode
 from ...lang.errors import Fault
+from ...lang.gradients.rules import NoGradient
 from ...lang.types import Shape, size_text
 from ..images.layout import checked
 from ..registry import builtin
@@ -22,6 +23,9 @@ def _by_channel(X: Dense, per_channel: Dense) -> Dense:
 
 def is_training(mode: str) -> bool:
     return checked(known_mode, "batch_norm2d", mode, ("train", "test")) == "train"
+
+
+builtin("@is_training(string mode) -> boolean", doc="Whether the mode is `train`.")(is_training)
 
 
 def _channel_shape(X: Shaped, **vectors: Shaped) -> Shape:
@@ -63,11 +67,18 @@ def _gradient_shapes(
     return [X.shape, vector, vector]
 
 
+def _summed(cells: str, per_channel: str) -> str:
+    """DML for the sum of each channel."""
+    channels = f"nrow({per_channel})"
+    return f"rowSums(matrix(colSums({cells}), {channels}, ncol(X) %/% {channels}))"
+
+
 @builtin(
     "bias_add(matrix X, matrix b) -> matrix",
     shape=_biased_shape,
     fresh=True,
     example="bias_add(X, x[1:4, ])",
+    gradient=f"dX = g; db = {_summed('g', 'b')}",
 )
 def bias_add(X: Dense, b: Dense) -> Dense:
     """Adds to each channel its value in the column `b`. A channel is `ncol(X) / nrow(b)` adjacent
@@ -80,6 +91,7 @@ def bias_add(X: Dense, b: Dense) -> Dense:
     shape=_biased_shape,
     fresh=True,
     example="bias_multiply(X, x[1:4, ])",
+    gradient=f"dX = bias_multiply(g, b); db = {_summed('g * X', 'b')}",
 )
 def bias_multiply(X: Dense, b: Dense) -> Dense:
     """Multiplies each channel by its value in the column `b`."""
@@ -93,6 +105,23 @@ def _(X: Sparse, b: Dense) -> Matrix:
     return with_values(X, X.data * b[X.indices // (X.shape[1] // len(b)), 0])
 
 
+_NORMALISING_GRADIENT = f"""
+centred = bias_add(X, -out4); count = length(X) / nrow(gamma)
+if (is_training(mode)) {{
+  [dX, dgamma, dbeta] = batch_norm2d_backward(X, g1, gamma, eps, out4, out5)
+  drun_mean = zeros_like(run_mean); drun_var = zeros_like(run_var)
+  if (exists(g2)) {{ dX = bias_add(dX, (1 - mu) * g2 / count); drun_mean = mu * g2 }}
+  if (exists(g3)) {{
+    dX = dX + bias_multiply(centred, 2 * (1 - mu) * g3 / count); drun_var = mu * g3
+  }}
+}} else {{
+  dX = bias_multiply(g1, gamma * out5)
+  dgamma = {_summed("g1 * centred", "gamma")} * out5; dbeta = {_summed("g1", "gamma")}
+  drun_mean = g2 - dbeta * gamma * out5; drun_var = g3 - dgamma * gamma * out5 ^ 2 / 2
+}}
+"""
+
+
 @builtin(
     "batch_norm2d(matrix X, matrix gamma, matrix beta, matrix run_mean, matrix run_var, "
     "string mode, double eps, double mu) "
@@ -100,6 +129,7 @@ def _(X: Sparse, b: Dense) -> Matrix:
     shape=_normalised_shapes,
     fresh=True,
     example='batch_norm2d(X, x[1:2, ], y[1:2, ], x[3:4, ], g[1:2, ], "train", 1e-5, 0.9)',
+    gradient=_NORMALISING_GRADIENT,
 )
 def batch_norm2d(
     X: Dense,
@@ -136,6 +166,7 @@ def batch_norm2d(
     shape=_gradient_shapes,
     fresh=True,
     example="batch_norm2d_backward(X, Y, x[1:2, ], 1e-5, y[1:2, ], g[1:2, ])",
+    gradient=NoGradient("for a second gradient, write the normalisation out in DML"),
 )
 def batch_norm2d_backward(
     X: Dense, dout: Dense, gamma: Dense, eps: float, mean: Dense, inv_sd: Dense

@@ -30,6 +30,7 @@ def _given_shape(rows: int, cols: int) -> Shape:
     shape=_given_shape,
     fresh=True,
     example="matrix(0.5, rows=2, cols=3)",
+    gradient="ddata = sum(g)",
 )
 def fill(xp: Any, session: Session, data: float, rows: int, cols: int, byrow: bool) -> Matrix:
     """A matrix with the same number in every cell."""
@@ -50,6 +51,7 @@ def _reshaped(data: Shaped, rows: int, cols: int) -> Shape:
     f"matrix(matrix data, {_SIZE}) -> matrix",
     shape=_reshaped,
     example="matrix(X, rows=ncol(X), cols=nrow(X), byrow=FALSE)",
+    gradient="ddata = matrix(g, nrow(data), ncol(data), byrow)",
 )
 def reshape(xp: Any, data: Dense, rows: int, cols: int, byrow: bool) -> Dense:
     """The same cells in another shape. They are read and placed by row, or both by column."""
@@ -89,6 +91,7 @@ def from_text(data: str, rows: int, cols: int, byrow: bool) -> Dense:
     shape=_given_shape,
     fresh=True,
     example="matrix(list(1, 2.5, 3, 4), rows=2, cols=2)",
+    gradient="ddata = recast(matrix(g, length(g), 1, byrow), data)",
 )
 def from_list(data: ListValue, rows: int, cols: int, byrow: bool) -> Dense:
     """A matrix of the scalars in a list."""
@@ -150,6 +153,7 @@ def _sequence_shape(start: float, to: float, incr: float | None) -> Shape:
     shape=_sequence_shape,
     fresh=True,
     example="seq(1, 10, 2)",
+    gradient="dstart = sum(g); dto = 0; dincr = sum(g * (seq(1, nrow(g)) - 1))",
 )
 def seq(xp: Any, start: float, to: float, incr: float | None) -> Dense:
     """A column that runs from `start` to `to`, inclusive. Without `incr` it counts up or down."""

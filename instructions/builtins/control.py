@@ -6,6 +6,7 @@ import time
 from typing import Any, NoReturn
 
 from ...lang.errors import Fault
+from ...lang.gradients.rules import NoGradient
 from ...lang.types import Scalar
 from ..registry import builtin
 from ..spelling import scalar_text
@@ -30,7 +31,13 @@ def clock() -> int:
     return time.perf_counter_ns()
 
 
-@builtin("paramserv(any... arguments) -> list", named_rest=True, pure=False, reads_cells=False)
+@builtin(
+    "paramserv(any... arguments) -> list",
+    named_rest=True,
+    pure=False,
+    reads_cells=False,
+    gradient=NoGradient("train in a loop that calls grad"),
+)
 def paramserv(*arguments: Any) -> NoReturn:
     """Not supported: a call fails when it is reached, so files that hold one can be sourced."""
     raise Fault("dmlrt does not support paramserv", "train in a for loop over the batches")

@@ -19,6 +19,7 @@ _GEOMETRY = (
     "ints input_shape, ints filter_shape, ints stride = [1, 1], ints padding = [0, 0], "
     "ints dilation = [1, 1], int groups = 1, boolean flip = FALSE"
 )
+_PASSED = "input_shape, filter_shape, stride, padding, dilation, groups, flip"
 _EXAMPLE = "input_shape=[12, 2, 2, 2], filter_shape=[8, 2, 2, 2], stride=[1, 1], padding=[0, 0]"
 
 
@@ -85,6 +86,10 @@ def _input_shape(
     shape=_output_shape,
     fresh=True,
     example=f"conv2d(X, A, {_EXAMPLE})",
+    gradient=f"""
+        dX = conv2d_backward_data(W, g, {_PASSED})
+        dW = conv2d_backward_filter(X, g, {_PASSED})
+    """,
 )
 def conv2d(session: Session, X: Dense, W: Dense, *geometry: Any) -> Dense:
     """Slides the filters `W`, `[K, C / groups, R, S]`, over the images `X`, `[N, C, H, W]`, each
@@ -99,6 +104,7 @@ def conv2d(session: Session, X: Dense, W: Dense, *geometry: Any) -> Dense:
     shape=_filter_shape,
     fresh=True,
     example=f"conv2d_backward_filter(X, Y, {_EXAMPLE})",
+    gradient=f"dX = conv2d_backward_data(g, dout, {_PASSED}); ddout = conv2d(X, g, {_PASSED})",
 )
 def conv2d_backward_filter(session: Session, X: Dense, dout: Dense, *geometry: Any) -> Dense:
     """The gradient of `conv2d` with respect to its filters."""
@@ -112,6 +118,7 @@ def conv2d_backward_filter(session: Session, X: Dense, dout: Dense, *geometry: A
     shape=_input_shape,
     fresh=True,
     example=f"conv2d_backward_data(A, Y, {_EXAMPLE})",
+    gradient=f"dW = conv2d_backward_filter(g, dout, {_PASSED}); ddout = conv2d(g, W, {_PASSED})",
 )
 def conv2d_backward_data(session: Session, W: Dense, dout: Dense, *geometry: Any) -> Dense:
     """The gradient of `conv2d` with respect to its images, which is a transposed convolution."""

@@ -20,31 +20,71 @@ from ..values import Dense, Matrix, Sparse
 _BYTES_PER_CELL = 40
 
 
-@builtin("cumsum(matrix X) -> matrix", shape=same_shape, fresh=True, example="cumsum(X)")
+@builtin(
+    "cumsum(matrix X) -> matrix",
+    shape=same_shape,
+    fresh=True,
+    example="cumsum(X)",
+    gradient="dX = rev(cumsum(rev(g)))",
+)
 def cumsum(xp: Any, X: Dense) -> Dense:
     """Running sums down each column."""
     return xp.cumsum(X, axis=0)
 
 
-@builtin("rowcumsum(matrix X) -> matrix", shape=same_shape, fresh=True, example="rowcumsum(X)")
+@builtin(
+    "rowcumsum(matrix X) -> matrix",
+    shape=same_shape,
+    fresh=True,
+    example="rowcumsum(X)",
+    gradient="dX = t(rev(cumsum(rev(t(g)))))",
+)
 def rowcumsum(xp: Any, X: Dense) -> Dense:
     """Running sums along each row."""
     return xp.cumsum(X, axis=1)
 
 
-@builtin("cumprod(matrix X) -> matrix", shape=same_shape, fresh=True, example="cumprod(X)")
+@builtin(
+    "cumprod(matrix X) -> matrix",
+    shape=same_shape,
+    fresh=True,
+    example="cumprod(X)",
+    gradient="""
+        zero = X == 0; first_zero = zero & cumsum(zero) == 1
+        dX = rev(cumsum(rev(g * out))) / (X + zero)
+        dX = ifelse(first_zero, rev(cumsum(rev(g * cumprod(X + first_zero)))), dX)
+    """,
+)
 def cumprod(xp: Any, X: Dense) -> Dense:
     """Running products down each column."""
     return xp.cumprod(X, axis=0)
 
 
-@builtin("cummin(matrix X) -> matrix", shape=same_shape, fresh=True, example="cummin(X)")
+_TO_LATEST_EXTREME = """
+origin = cummax((X == out) * seq(1, nrow(X)))
+dX = table(max(origin, 1), spread(t(seq(1, ncol(X))), X), g, nrow(X), ncol(X))
+"""
+
+
+@builtin(
+    "cummin(matrix X) -> matrix",
+    shape=same_shape,
+    fresh=True,
+    example="cummin(X)",
+    gradient=_TO_LATEST_EXTREME,
+)
 def cummin(X: Dense) -> Dense:
     """Running minima down each column."""
     return np.minimum.accumulate(X, axis=0)
 
 
-@builtin("cummax(matrix X) -> matrix", shape=same_shape, fresh=True, example="cummax(X)")
+@builtin(
+    "cummax(matrix X) -> matrix",
+    shape=same_shape,
+    fresh=True,
+    example="cummax(X)",
+    gradient=_TO_LATEST_EXTREME,
+)
 def cummax(X: Dense) -> Dense:
     """Running maxima down each column."""
     return np.maximum.accumulate(X, axis=0)
@@ -88,6 +128,10 @@ def _recurrence_shape(X: Shaped) -> Shape:
     shape=_recurrence_shape,
     fresh=True,
     example="cumsumprod(cbind(x, y))",
+    gradient="""
+        total = rev(cumsumprod(rev(cbind(g, roll(X[, 2], -1)))))
+        dX = cbind(total, total * roll(out, 1) * (seq(1, nrow(X)) > 1))
+    """,
 )
 def cumsumprod(X: Dense) -> Dense:
     """For the columns y and w, the column z with z[1] = y[1] and z[i] = y[i] + w[i] * z[i - 1]."""

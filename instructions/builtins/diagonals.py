@@ -28,7 +28,13 @@ def _diag_shape(X: Shaped) -> Shape:
     return rows, rows if cols == 1 else 1
 
 
-@builtin("diag(matrix X) -> matrix", shape=_diag_shape, fresh=True, example="diag(x)")
+@builtin(
+    "diag(matrix X) -> matrix",
+    shape=_diag_shape,
+    fresh=True,
+    example="diag(x)",
+    gradient="dX = diag(g)",
+)
 def diag(xp: Any, X: Dense) -> Matrix:
     """The square matrix with a column on its diagonal, or the diagonal of a square matrix."""
     size = len(X)
@@ -59,6 +65,7 @@ def _declare_triangle(side: str, where: str) -> None:
         shape=lambda target: target.shape,
         fresh=True,
         example=f"{side}.tri(target=X, diag=TRUE, values=TRUE)",
+        gradient=f"if (values) dtarget = {side}.tri(g, diag, TRUE) else dtarget = zeros_like(g)",
     )
     def triangle(xp: Any, target: Dense, diagonal: bool, values: bool) -> Dense:
         mask = inside(xp.arange(len(target))[:, None], xp.arange(target.shape[1]), diagonal)

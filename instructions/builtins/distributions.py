@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...lang.errors import Fault, did_you_mean
+from ...lang.gradients.rules import NoGradient
 from ..registry import builtin
 from ..spelling import double_text
 
@@ -23,6 +24,9 @@ class _Distribution:
     below: Callable[..., float]
     above: Callable[..., float]
     inverse: Callable[..., float]
+    log_density: Callable[..., float]
+    #: For a rule: how a quantile `x` moves with each parameter, as far as that has a formula.
+    shifts: Mapping[str, str]
 
 
 _DISTRIBUTIONS = {
@@ -33,6 +37,8 @@ _DISTRIBUTIONS = {
         lambda f, x, mean, sd: f.ndtr((x - mean) / sd),
         lambda f, x, mean, sd: f.ndtr((mean - x) / sd),
         lambda f, p, mean, sd: mean + sd * f.ndtri(p),
+        lambda f, x, mean, sd: -(((x - mean) / sd) ** 2) / 2 - math.log(sd * math.tau**0.5),
+        {"mean": "1", "sd": "(x - mean) / sd"},
     ),
     "t": _Distribution(
         "Student's t",
@@ -41,6 +47,10 @@ _DISTRIBUTIONS = {
         lambda f, x, df: f.stdtr(df, x),
         lambda f, x, df: f.stdtr(df, -x),
         lambda f, p, df: f.stdtrit(df, p) if 0 < p < 1 else f.ndtri(p),
+        lambda f, x, df: (
+            -f.xlog1py((df + 1) / 2, x * x / df) - f.betaln(df / 2, 0.5) - math.log(df) / 2
+        ),
+        {},
     ),
     "chisq": _Distribution(
         "chi-squared",
@@ -49,6 +59,8 @@ _DISTRIBUTIONS = {
         lambda f, x, df: f.chdtr(df, max(x, 0)),
         lambda f, x, df: f.chdtrc(df, max(x, 0)),
         lambda f, p, df: 2 * f.gammaincinv(df / 2, p),
+        lambda f, x, df: f.xlogy(df / 2 - 1, x / 2) - x / 2 - f.gammaln(df / 2) - math.log(2),
+        {},
     ),
     "f": _Distribution(
         "F",
@@ -57,6 +69,13 @@ _DISTRIBUTIONS = {
         lambda f, x, df1, df2: 1.0 if x == math.inf else f.fdtr(df1, df2, max(x, 0)),
         lambda f, x, df1, df2: f.fdtrc(df1, df2, max(x, 0)),
         lambda f, p, df1, df2: math.inf if p == 1 else f.fdtri(df1, df2, p),
+        lambda f, x, df1, df2: (
+            f.xlogy(df1 / 2 - 1, x * df1 / df2)
+            + math.log(df1 / df2)
+            - f.xlog1py((df1 + df2) / 2, x * df1 / df2)
+            - f.betaln(df1 / 2, df2 / 2)
+        ),
+        {},
     ),
     "exp": _Distribution(
         "exponential",
@@ -65,6 +84,8 @@ _DISTRIBUTIONS = {
         lambda f, x, rate: 0.0 - f.expm1(-rate * max(x, 0)),
         lambda f, x, rate: math.exp(-rate * max(x, 0)),
         lambda f, p, rate: 0.0 - f.log1p(-p) / rate,
+        lambda f, x, rate: math.log(rate) - rate * x,
+        {"rate": "-x / rate"},
     ),
 }
 _ALL_PARAMETERS = {
@@ -95,6 +116,40 @@ def _evaluate(name: str, target: float, given: Mapping[str, Any], lower_tail: bo
     return float(function(scipy.special, target, *(given[p] for p in distribution.parameters)))
 
 
+@builtin(
+    "@density(double x, string dist, "
+    + ", ".join(f"double {name} = none" for name in _ALL_PARAMETERS)
+    + ") -> double",
+    gradient=NoGradient("a distribution function has only a first gradient"),
+)
+def density(x: float, dist: str, *values: float | None) -> float:
+    """The slope of a distribution function."""
+    import scipy.special
+
+    distribution, given = (
+        _DISTRIBUTIONS[dist.lower()],
+        dict(zip(_ALL_PARAMETERS, values, strict=True)),
+    )
+    parameters = [given[name] for name in distribution.parameters]
+    if math.isinf(x) or (x < 0 and distribution.below(scipy.special, 0, *parameters) == 0):
+        return 0.0
+    return math.exp(distribution.log_density(scipy.special, x, *parameters))
+
+
+def _gradient(dist: str | None, *, inverse: bool) -> str:
+    passed = ", ".join(f"{name}={name}" for name in _ALL_PARAMETERS)
+    lines = [f'dist = "{dist}"'] * (dist is not None)
+    if inverse:
+        lines.append(f"x = out; dtarget = g / density(x, dist, {passed}); moved = g")
+    else:
+        lines.append(
+            f"x = target; dtarget = ifelse(lower.tail, g, -g) * density(x, dist, {passed})"
+        )
+        lines.append("moved = -dtarget")
+    shifts = _DISTRIBUTIONS[dist].shifts if dist else {}
+    return "\n".join([*lines, *(f"d{name} = moved * ({shift})" for name, shift in shifts.items())])
+
+
 def _declare(name: str, dist: str | None, doc: str, *, inverse: bool) -> None:
     """Declare a function of one distribution or, without `dist`, one that is told which."""
     parameters = _DISTRIBUTIONS[dist].parameters if dist else _ALL_PARAMETERS
@@ -109,7 +164,10 @@ def _declare(name: str, dist: str | None, doc: str, *, inverse: bool) -> None:
     declared += ["boolean lower.tail = TRUE"] * (not inverse)
 
     @builtin(
-        f"{name}({', '.join(declared)}) -> double", doc=doc, example=f"{name}({', '.join(shown)})"
+        f"{name}({', '.join(declared)}) -> double",
+        doc=doc,
+        example=f"{name}({', '.join(shown)})",
+        gradient=_gradient(dist, inverse=inverse),
     )
     def _(target: float, *arguments: Any) -> float:
         values = list(arguments)

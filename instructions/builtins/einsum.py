@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from ...lang.errors import Fault, count_of
@@ -59,11 +60,38 @@ def _result_type(equation: Type, *operands: Type) -> Type:
     return Type(Kind.DOUBLE if equation.constant.rstrip().endswith(">") else Kind.MATRIX)
 
 
+def _gradient(arguments: Mapping[str, Type]) -> str:
+    """For each operand, the einsum in which it and the result change places."""
+    if not isinstance(equation := arguments["equation"].constant, str):
+        raise Fault("einsum has no gradient unless its equation is known before the run")
+    terms, result = _parse(equation)
+    lines = []
+    for place, term in enumerate(terms, 1):
+        name, indices = f"operands{place}", "".join(dict.fromkeys(term))
+        factors = [(each, f"operands{at}") for at, each in enumerate(terms, 1) if at != place]
+        factors += [(result, "g")] if result else []
+        known = "".join(each for each, _ in factors)
+        # An index that only this operand has is summed over, so its gradient is the same along it.
+        for index, size in zip(
+            indices, ("nrow", "ncol") if term[1:] else ("length",), strict=False
+        ):
+            factors += [(index, f"matrix(1, {size}({name}), 1)")] * (index not in known)
+        inputs, operands = zip(*factors, strict=True)
+        total = f'einsum("{",".join(inputs)}->{indices}", {", ".join(operands)})'
+        if not term[1:]:
+            total = f"matrix({total}, nrow({name}), ncol({name}))"
+        elif indices != term:
+            total = f"diag({total})"
+        lines.append(f"d{name} = {total}" + " * g" * (not result))
+    return "\n".join(lines)
+
+
 @builtin(
     "einsum(string equation, matrix... operands) -> matrix|double",
     shape=_result_shape,
     infer=_result_type,
     example='einsum("ij,kj->ik", X, Y)',
+    gradient=_gradient,
 )
 def einsum(xp: Any, equation: str, *operands: Dense) -> Any:
     """Sums of products in index notation. One result index gives a column, none a scalar."""

@@ -16,13 +16,14 @@ def _shapes(re: Shaped, im: Shaped | None) -> list[Shape]:
     return [re.shape, re.shape]
 
 
-def _declare(name: str, transform: str, doc: str) -> None:
+def _declare(name: str, transform: str, adjoint: str, scale: str, doc: str) -> None:
     @builtin(
         f"{name}(matrix re, matrix im = none) -> matrix re, matrix im",
         doc=doc,
         shape=_shapes,
         fresh=True,
         example=f"{name}(X)",
+        gradient=f"[dre, dim] = {adjoint}(g1, g2); dre = dre {scale}; dim = dim {scale}",
     )
     def _(re: Dense, im: Dense | None) -> tuple[Dense, Dense]:
         cells = re.astype(np.complex128)
@@ -34,7 +35,15 @@ def _declare(name: str, transform: str, doc: str) -> None:
         return cells.real + 0.0, cells.imag + 0.0
 
 
-_declare("fft", "fft2", "The Fourier transform along both axes.")
-_declare("ifft", "ifft2", "The inverse Fourier transform along both axes.")
-_declare("fft_linearized", "fft", "The Fourier transform of each row.")
-_declare("ifft_linearized", "ifft", "The inverse Fourier transform of each row.")
+_declare("fft", "fft2", "ifft", "* length(re)", "The Fourier transform along both axes.")
+_declare("ifft", "ifft2", "fft", "/ length(re)", "The inverse Fourier transform along both axes.")
+_declare(
+    "fft_linearized", "fft", "ifft_linearized", "* ncol(re)", "The Fourier transform of each row."
+)
+_declare(
+    "ifft_linearized",
+    "ifft",
+    "fft_linearized",
+    "/ ncol(re)",
+    "The inverse Fourier transform of each row.",
+)

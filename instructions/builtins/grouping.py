@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...lang.errors import Fault, did_you_mean
+from ...lang.gradients.rules import FLAT
 from ...lang.types import Shape, size_text
 from ..allocation import checked_shape, from_cells
 from ..host_memory import require_matrix
@@ -85,6 +86,33 @@ def _aggregate_shape(target: Shaped, groups: Shaped, weights: Shaped | None) -> 
         require_shape("weights", weights, groups.shape, why)
 
 
+_AGGREGATE_GRADIENT = """
+dgroups = 0; dorder = 0; count = nrow(groups)
+X = matrix(target, count, length(target) %/% count)
+if (!exists(weights)) weights = matrix(1, count, 1)
+member = table(seq(1, count), groups, count, nrow(out))
+size = t(member) %*% weights; size = size + (size == 0)
+share = member %*% (g / size)
+centred = X - member %*% (t(member) %*% (weights * X) / size)
+dX = zeros_like(X)
+if (fn == "sum") dX = weights * (member %*% g)
+if (fn == "mean") dX = weights * share
+if (fn == "variance") {
+  dX = 2 * weights * centred * (member %*% ifelse(size == 1, 0, g / (size - 1)))
+}
+if (fn == "min" | fn == "max") {
+  hit = X == member %*% out & weights != 0
+  dX = hit * (member %*% (g / max(t(member) %*% hit, 1)))
+}
+if (exists(order)) if (fn == "centralmoment") {
+  power = as.double(order); lower = centred ^ (power - 1)
+  lower = lower - member %*% (t(member) %*% (weights * lower) / size)
+  dX = power * weights * share * lower
+}
+dtarget = matrix(dX, nrow(target), ncol(target))
+"""
+
+
 @builtin(
     "aggregate(matrix target, matrix groups, string fn, matrix weights = none, "
     "int ngroups = none, scalar order = none) -> matrix",
@@ -92,6 +120,7 @@ def _aggregate_shape(target: Shaped, groups: Shaped, weights: Shaped | None) -> 
     shape=_aggregate_shape,
     fresh=True,
     example='aggregate(target=X, groups=g, fn="variance", ngroups=4)',
+    gradient=_AGGREGATE_GRADIENT,
 )
 def aggregate(
     target: Matrix, groups: Dense, fn: str, weights: Dense | None, ngroups: int | None, order: Any
@@ -159,6 +188,7 @@ def _meet_shapes(A: Shaped, B: Shaped) -> list[Shape]:
     shape=_meet_shapes,
     fresh=True,
     example="rowClassMeet(X, Y)",
+    gradient=FLAT,
 )
 def row_class_meet(A: Matrix, B: Matrix) -> tuple[Matrix, Matrix]:
     """Groups the cells of each row that agree in both labels, where 0 is no label.

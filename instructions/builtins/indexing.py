@@ -52,7 +52,19 @@ def _positions(chosen: slice | Dense) -> Dense:
     return np.arange(chosen.start, chosen.stop) if isinstance(chosen, slice) else chosen.ravel()
 
 
-@builtin(f"[](matrix X, {INDICES}) -> matrix", shape=selected_shape, example="X[2:5, ]")
+_BY_VECTOR = "has_kind(rows, MATRIX) | has_kind(cols, MATRIX)"
+
+
+@builtin(
+    f"[](matrix X, {INDICES}) -> matrix",
+    shape=selected_shape,
+    example="X[2:5, ]",
+    gradient=f"""
+        drows = 0; dcols = 0; dX = so_far
+        if ({_BY_VECTOR}) dX = plus(dX, scatter(g, nrow(X), ncol(X), rows=rows, cols=cols))
+        else dX[rows, cols] = plus(dX[rows, cols], g)
+    """,
+)
 def part(X: Dense, rows: Index, cols: Index) -> Dense:
     """Part of a matrix. An index is a number from 1, a range, a vector, or nothing for all."""
     if type(rows) is np.ndarray or type(cols) is np.ndarray:
@@ -76,6 +88,16 @@ def _(X: Matrix, rows: Index, cols: Index) -> Matrix:
     f"[]=(matrix X, matrix|double value, boolean owned = FALSE, {INDICES}) -> matrix",
     shape=assigned_shape,
     fresh=True,
+    gradient=f"""
+        drows = 0; dcols = 0; part = g[rows, cols]
+        if ({_BY_VECTOR}) {{  # of repeated indices, the last counts
+          turns = matrix(seq(1, length(part)), nrow(part), ncol(part))
+          latest = zeros_like(g); latest[rows, cols] = turns
+          part = part * (latest[rows, cols] == turns)
+        }}
+        dvalue = sum_to(part, value)
+        dX = g; dX[rows, cols] = 0
+    """,
 )
 def assign(X: Dense, value: Dense | float, owned: bool, rows: Index, cols: Index) -> Dense:
     """The matrix with part of it replaced by a matrix of that shape, or filled with a number."""

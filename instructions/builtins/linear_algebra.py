@@ -79,6 +79,16 @@ def _solution_shape(A: Shaped, b: Shaped) -> Shape:
     shape=_solution_shape,
     fresh=True,
     example="solve(A, x[1:ncol(A), ])",
+    gradient="""
+        if (nrow(A) == ncol(A)) {
+          db = solve(t(A), g)
+          dA = -(db %*% t(out))
+        } else {
+          y = solve(t(A) %*% A, g)
+          db = A %*% y
+          dA = (b - A %*% out) %*% t(y) - db %*% t(out)
+        }
+    """,
 )
 def solve(session: Session, A: Dense, b: Dense) -> Dense:
     """The x for which `A %*% x` is `b`. If `A` has more rows than columns, by least squares."""
@@ -93,6 +103,7 @@ def solve(session: Session, A: Dense, b: Dense) -> Dense:
     shape=_square("inv"),
     fresh=True,
     example="inv(A)",
+    gradient="dA = -(t(out) %*% g %*% t(out))",
 )
 def inv(session: Session, A: Dense) -> Dense:
     """The inverse of a square matrix."""
@@ -103,7 +114,20 @@ def _require_square_for_det(A: Shaped) -> None:
     square_shape("det", A)
 
 
-@builtin("det(matrix A) -> double", shape=_require_square_for_det, example="det(A)")
+@builtin(
+    "det(matrix A) -> double",
+    shape=_require_square_for_det,
+    example="det(A)",
+    gradient="""
+        if (out != 0) {
+          dA = g * out * t(inv(A))
+        } else {
+          [U, S, V] = svd(A)
+          others = rowProds(ifelse(diag(matrix(1, nrow(A), 1)), 1, t(diag(S))))
+          dA = g * det(U) * det(V) * (U %*% (others * t(V)))
+        }
+    """,
+)
 def det(A: Dense) -> float:
     """The determinant of a square matrix."""
     # NumPy's own goes through logarithms, and so misses whole numbers.
@@ -111,7 +135,16 @@ def det(A: Dense) -> float:
 
 
 @builtin(
-    "cholesky(matrix A) -> matrix", shape=_square("cholesky"), fresh=True, example="cholesky(A)"
+    "cholesky(matrix A) -> matrix",
+    shape=_square("cholesky"),
+    fresh=True,
+    example="cholesky(A)",
+    gradient="""
+        P = t(out) %*% g
+        P = lower.tri(P, TRUE, TRUE) + t(lower.tri(P, FALSE, TRUE))
+        undone = inv(out)
+        dA = t(undone) %*% P %*% undone / 2
+    """,
 )
 def cholesky(A: Dense) -> Dense:
     """The lower triangle L for which `L %*% t(L)` is the symmetric, positive definite `A`."""
@@ -132,6 +165,10 @@ def cholesky(A: Dense) -> Dense:
     shape=_square("sqrtMatrixJava"),
     fresh=True,
     example="sqrtMatrixJava(A)",
+    gradient="""
+        [roots, V] = eigen((out + t(out)) / 2)
+        dA = V %*% (t(V) %*% g %*% V / outer(roots, t(roots), "+")) %*% t(V)
+    """,
 )
 def square_root(A: Dense) -> Dense:
     """The symmetric S for which `S %*% S` is the symmetric, positive definite `A`."""
@@ -147,6 +184,18 @@ def square_root(A: Dense) -> Dense:
     shape=lambda A: [(A.shape[0], 1), square_shape("eigen", A)],
     fresh=True,
     example="eigen(A)",
+    gradient="""
+        V = out2; inner = diag(g1)
+        if (max(abs(A %*% V - V * t(out1))) > 1e-4 * max(abs(A))) {
+          stop("eigen has no gradient where eigenvalues are complex")
+        }
+        if (exists(g2)) {
+          gaps = -outer(out1, t(out1), "-"); turned = t(V) %*% g2
+          turned = turned - t(V) %*% V * t(diag(turned))
+          inner = inner + ifelse(diag(matrix(1, nrow(A), 1)) | turned == 0, 0, turned / gaps)
+        }
+        dA = solve(t(V), inner %*% t(V))
+    """,
 )
 def eigen(session: Session, A: Dense) -> tuple[Dense, Dense]:
     """The eigenvalues in ascending order, and an eigenvector for each in the columns of `V`.
@@ -171,7 +220,23 @@ def _svd_shapes(X: Shaped) -> list[Shape]:
 
 
 @builtin(
-    "svd(matrix X) -> matrix U, matrix S, matrix V", shape=_svd_shapes, fresh=True, example="svd(X)"
+    "svd(matrix X) -> matrix U, matrix S, matrix V",
+    shape=_svd_shapes,
+    fresh=True,
+    example="svd(X)",
+    gradient="""
+        U = out1; s = diag(out2); V = out3
+        gaps = ifelse(diag(matrix(1, nrow(s), 1)), Inf, -outer(s ^ 2, t(s ^ 2), "-"))
+        dX = U %*% (diag(g2) * t(V))
+        if (exists(g1)) {
+          P = t(U) %*% g1
+          dX = dX + (U %*% ((P - t(P)) / gaps * t(s)) + (g1 - U %*% P) / t(s)) %*% t(V)
+        }
+        if (exists(g3)) {
+          Q = t(V) %*% g3
+          dX = dX + U %*% (((Q - t(Q)) / gaps * s) %*% t(V) + t(g3 - V %*% Q) / s)
+        }
+    """,
 )
 def svd(X: Dense) -> tuple[Dense, Dense, Dense]:
     """The thin decomposition `U %*% S %*% t(V)`, where `S` is diagonal and descending."""
@@ -185,6 +250,11 @@ def svd(X: Dense) -> tuple[Dense, Dense, Dense]:
     shape=lambda A: [square_shape("lu", A)] * 3,
     fresh=True,
     example="lu(A)",
+    gradient="""
+        # The permutation is flat, so g1 adds nothing.
+        inner = lower.tri(t(out2) %*% g2, FALSE, TRUE) + upper.tri(g3 %*% t(out3), TRUE, TRUE)
+        dA = t(out1) %*% t(solve(out3, t(solve(t(out2), inner))))
+    """,
 )
 def lu(A: Dense) -> tuple[Dense, Dense, Dense]:
     """A permutation and two triangles, for which `P %*% A` is `L %*% U`."""
@@ -200,6 +270,13 @@ def lu(A: Dense) -> tuple[Dense, Dense, Dense]:
     shape=lambda X: [X.shape, X.shape],
     fresh=True,
     example="qr(X)",
+    gradient="""
+        if (nrow(X) < ncol(X)) stop("qr has no gradient for a matrix with more columns than rows")
+        R = out2[1:ncol(X), ]; undone = inv(R)
+        M = R %*% t(g2[1:ncol(X), ])
+        M = lower.tri(M, TRUE, TRUE) + t(lower.tri(M, FALSE, TRUE))
+        dX = X %*% (undone %*% M %*% t(undone))
+    """,
 )
 def qr(xp: Any, X: Dense) -> tuple[Dense, Dense]:
     """Householder vectors in the columns of `H`, and the upper triangle `R` that they leave."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...lang.errors import Fault, count_of, did_you_mean
+from ...lang.gradients.rules import each_of
 from ...lang.types import Kind
 from ..registry import Builtin, Kernel, builtin
 from ..scalar_maths import to_double
@@ -22,7 +23,12 @@ def _on_lists(declaration: str, **fields: Any) -> Callable[[Kernel], Builtin]:
     return builtin(declaration, reads_cells=False, **fields)
 
 
-@_on_lists("list(any... items) -> list", named_rest=True, example="list(rate=0.1, W=X)")
+@_on_lists(
+    "list(any... items) -> list",
+    named_rest=True,
+    example="list(rate=0.1, W=X)",
+    gradient=each_of("items", "d{name} = element(g, {position}, FALSE, {name})"),
+)
 def make_list(site: Site, *items: Value) -> ListValue:
     """A list of any values, all with names or all without."""
     names = tuple(name for name in site.names if name is not None)
@@ -58,14 +64,31 @@ def _chosen(items: ListValue, rows: Index, cols: Index) -> slice:
     return chosen
 
 
-@_on_lists(f"[](list X, {_INDICES}) -> list", example='L["a"]')
+@_on_lists("@position(list X, scalar|scalars rows = none) -> int")
+def first_position(items: ListValue, rows: Index) -> int:
+    """The number of the first element that an index selects."""
+    return _chosen(items, rows, None).start + 1
+
+
+@_on_lists(
+    f"[](list X, {_INDICES}) -> list",
+    example='L["a"]',
+    gradient="drows = 0; dcols = 0; dX = add_at(so_far, position(X, rows=rows), TRUE, g)",
+)
 def sublist(items: ListValue, rows: Index, cols: Index) -> ListValue:
     """The list of the elements at a position, a name, or a range of either."""
     chosen = _chosen(items, rows, cols)
     return ListValue(items.items[chosen], items.names and items.names[chosen])
 
 
-@_on_lists(f"[]=(list X, any value, boolean owned = FALSE, {_INDICES}) -> list")
+@_on_lists(
+    f"[]=(list X, any value, boolean owned = FALSE, {_INDICES}) -> list",
+    gradient="""
+        drows = 0; dcols = 0; first = position(X, rows=rows); old = X[rows, cols]
+        dvalue = element(g, first, has_elements(value, length(old)), value)
+        dX = element(g, 1, TRUE, X); dX[first:(first + length(old) - 1)] = zeros_like(old)
+    """,
+)
 def assign_elements(
     items: ListValue, value: Value, owned: bool, rows: Index, cols: Index
 ) -> ListValue:
@@ -88,7 +111,13 @@ def _spliced(old: tuple[Any, ...], chosen: slice, new: tuple[Any, ...] = ()) -> 
 
 
 @_on_lists(
-    "append(list X, any value) -> list", aliases=("rbind", "cbind"), example="append(L, list(c=3))"
+    "append(list X, any value) -> list",
+    aliases=("rbind", "cbind"),
+    example="append(L, list(c=3))",
+    gradient="""
+        dX = element(g, 1, TRUE, X)
+        dvalue = element(g, length(X) + 1, has_elements(value, length(g) - length(X)), value)
+    """,
 )
 def append(items: ListValue, value: Value) -> ListValue:
     """The list with one more element. To a named list, it adds those of another named list."""
@@ -103,7 +132,15 @@ def append(items: ListValue, value: Value) -> ListValue:
     return ListValue(items.items + value.items, names)
 
 
-@_on_lists("remove(list X, scalar position) -> list rest, list taken", example="remove(L, 1)")
+@_on_lists(
+    "remove(list X, scalar position) -> list rest, list taken",
+    example="remove(L, 1)",
+    gradient="""
+        dposition = 0; at = position(X, position); dX = add_at(so_far, at, TRUE, g2)
+        if (at > 1) dX = add_at(dX, 1, TRUE, g1[1:(at - 1)])
+        if (at < length(X)) dX = add_at(dX, at + 1, TRUE, g1[at:length(g1)])
+    """,
+)
 def remove(items: ListValue, position: Any) -> tuple[ListValue, ListValue]:
     """The list without one element, and the list of that element."""
     chosen = _chosen(items, position, None)
@@ -124,14 +161,19 @@ def only_element(items: ListValue, cast: str) -> Value:
     return items.items[0]
 
 
-@_on_lists("as.scalar(list X) -> scalar", aliases=("castAsScalar",), example="as.scalar(L[1])")
+@_on_lists(
+    "as.scalar(list X) -> scalar",
+    aliases=("castAsScalar",),
+    example="as.scalar(L[1])",
+    gradient="dX = recast(g, X)",
+)
 def scalar_element(session: Session, items: ListValue) -> Value:
     """The one element of a list, as a scalar."""
     element = only_element(items, "as.scalar")
     return element if kind_of(element).within(Kind.SCALAR) else session.call("as.scalar", element)
 
 
-@_on_lists("as.matrix(list X) -> matrix", example="as.matrix(L[2])")
+@_on_lists("as.matrix(list X) -> matrix", example="as.matrix(L[2])", gradient="dX = recast(g, X)")
 def matrix_element(session: Session, items: ListValue) -> Matrix:
     """The one element of a list as a matrix, or a list of scalars as a column."""
     if len(items.items) == 1:
@@ -147,10 +189,23 @@ def matrix_element(session: Session, items: ListValue) -> Matrix:
     return np.array([to_double(item) for item in items.items], session.dtype).reshape(-1, 1)
 
 
-@_on_lists("as.list(any X) -> list", example="as.list(L)")
+@_on_lists(
+    "as.list(any X) -> list",
+    example="as.list(L)",
+    gradient="""
+        if (!has_kind(X, LIST)) dX = element(g, 1, FALSE, X)
+        else if (is_nested(X)) dX = add_at(zeros_like(X), 1, FALSE, g)
+        else dX = g
+    """,
+)
 def list_element(value: Value) -> ListValue:
     """The list that is a list's one element. Any other list stays as it is."""
     if not isinstance(value, ListValue):
         return ListValue((value,))
-    nested = len(value.items) == 1 and isinstance(value.items[0], ListValue)
-    return value.items[0] if nested else value
+    return value.items[0] if is_nested.kernel(value) else value
+
+
+@_on_lists("@is_nested(list X) -> boolean")
+def is_nested(items: ListValue) -> bool:
+    """Whether the list's one element is a list."""
+    return len(items.items) == 1 and isinstance(items.items[0], ListValue)

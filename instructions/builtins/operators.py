@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ...lang.errors import Fault
+from ...lang.gradients.rules import FLAT
 from ...lang.types import INT_MAX, INT_MIN, INT_OR_DOUBLE, Kind, Scalar, Type
 from .. import scalar_maths as maths
 from ..cell_functions import Inline, cellwise
@@ -41,6 +42,12 @@ def _arithmetic(
     )
 
 
+def _shared_by_extremes(arguments: Mapping[str, Type]) -> str:
+    winners = " + ".join(f"({name} == out)" for name in arguments)
+    shares = (f"d{name} = sum_to(ifelse({name} == out, share, 0), {name})" for name in arguments)
+    return "\n".join([f"share = g / ({winners})", *shares])
+
+
 def _several(name: str, extreme: Callable[..., Any]) -> None:
     def kernel(*operands: Any) -> Any:
         return functools.reduce(extreme, operands)
@@ -49,11 +56,13 @@ def _several(name: str, extreme: Callable[..., Any]) -> None:
     builtin(
         f"{name}(double X, double Y, double Z, double... more) -> double",
         example=f"{name}(7, 2, 3)", **fields,
+        gradient=_shared_by_extremes,
     )(kernel)  # fmt: skip
     kind = "matrix|double"
     builtin(
         f"{name}({kind} X, {kind} Y, {kind} Z, {kind}... more) -> matrix",
         example=f"{name}(X, Y, 0)", shape=broadcast, fresh=True, **fields,
+        gradient=_shared_by_extremes,
     )(kernel).sparse(lambda *operands: sparse_cellwise(kernel, operands))  # fmt: skip
 
 
@@ -81,22 +90,27 @@ _arithmetic(
     "+(X, Y)", np.add, "a + b", "The sum; with a string on either side, the two joined as text.",
     scalar=maths.add, takes="scalar", gives="scalar", infer=maths.arithmetic_type,
     inline=_exact("{0} + {1}"),
+    gradient="dX = g; dY = g",
 )  # fmt: skip
 _arithmetic(
     "-(X, Y)", np.subtract, "a - b", "The difference.",
     scalar=maths.subtract, inline=_exact("{0} - {1}"),
+    gradient="dX = g; dY = -g",
 )  # fmt: skip
 _arithmetic(
     "-(X)", lambda a: 0.0 - a, "real(0) - a", "The negative.",
     scalar=maths.negate, inline=_exact("-{0}"),
+    gradient="dX = -g",
 )  # fmt: skip
 _arithmetic(
     "*(X, Y)", np.multiply, "a * b", "The product, cell by cell.",
     scalar=maths.multiply, inline=_exact("{0} * {1}"),
+    gradient="dX = g * Y; dY = g * X",
 )  # fmt: skip
 _arithmetic(
     "%/%(X, Y)", _quotient, "trunc(a / b) + real(0)", "The quotient, cut towards zero.",
     scalar=maths.quotient, inline=_when(Kind.INT, "{0} // {1} if {0} >= 0 < {1} else {call}"),
+    gradient=FLAT,
 )  # fmt: skip
 _arithmetic(
     "%%(X, Y)", lambda a, b: a - _quotient(a, b) * b,
@@ -104,14 +118,17 @@ _arithmetic(
     "a - (sizeof(real) == 8 ? real(__dmul_rn(trunc(a / b), b)) : real(__fmul_rn(trunc(a / b), b)))",
     "The remainder, which has the sign of the left side.",
     scalar=maths.remainder, inline=_when(Kind.INT, "{0} % {1} if {0} >= 0 < {1} else {call}"),
+    gradient="dX = g; dY = -g * (X %/% Y)",
 )  # fmt: skip
 cellwise(
     "/(X, Y)", np.divide, "a / b", "The ratio, always a double.",
     scalar=maths.divide, inline=_when(Kind.NUMBER, "{0} / {1} if {1} else {call}"),
+    gradient="dX = g / Y; dY = -dX * out",
 )  # fmt: skip
 cellwise(
     "^(X, Y)", _power, "b == 2 ? a * a : fabs(a) == 1 && !isfinite(b) ? b - b : pow(a, b)",
     "The power, always a double.", scalar=maths.power,
+    gradient="dX = g * Y * X ^ (Y - (Y != 0)); dY = g * out * log(X + (X == 0))",
 )  # fmt: skip
 
 for _symbol, _numpy, _name in (
@@ -127,6 +144,7 @@ for _symbol, _numpy, _name in (
         "A comparison: 1 or 0 in a matrix, and of text if either side is a string.",
         scalar=maths.comparison(_name), takes="scalar", gives="boolean",
         inline=_when(Kind.NUMBER, f"{{0}} {_symbol} {{1}}"),
+        gradient=FLAT,
     )  # fmt: skip
 
 for _declaration, _logic, _cuda, _python, _doc in (
@@ -144,7 +162,21 @@ for _declaration, _logic, _cuda, _python, _doc in (
     cellwise(
         _declaration, _logic, _cuda, _doc,
         scalar=_logic, takes="boolean", gives="boolean", inline=_when(Kind.BOOLEAN, _python),
+        gradient=FLAT,
     )  # fmt: skip
+
+# A number wins a tie, so max(X, 0) is a ReLU with no gradient at 0. Two matrices share it.
+_EXTREME_GRADIENT = """
+if (has_kind(Y, NUMBER)) {
+  dX = ifelse(out == Y, 0, g); dY = ifelse(out == Y, g, 0)
+} else if (has_kind(X, NUMBER)) {
+  dX = ifelse(out == X, g, 0); dY = ifelse(out == X, 0, g)
+} else {
+  shared = ifelse(X == Y, g / 2, g)
+  dX = ifelse(out == X, shared, 0); dY = ifelse(out == Y, shared, 0)
+}
+"""
+
 
 for _word, _extreme, _pick, _order in (
     ("min", np.minimum, min, "<"),
@@ -154,6 +186,7 @@ for _word, _extreme, _pick, _order in (
         f"{_word}(X, Y)", _extreme, f"a != a || a {_order} b ? a : b",
         f"The {_word}imum of two or more, cell by cell. NaN wins.",
         aliases=(f"p{_word}",), scalar=maths.extreme(_pick),
+        gradient=_EXTREME_GRADIENT,
     )  # fmt: skip
     _several(_word, _extreme)
 
@@ -164,4 +197,5 @@ cellwise(
     scalar=_choose, takes="scalar", gives="scalar",
     infer=lambda test, yes, no: Type((yes.kind | no.kind) & Kind.SCALAR),
     inline=lambda kinds: "{1} if {0} else {2}" if kinds[0].within(Kind.NUMBER) else None,
+    gradient="dtest = 0; dyes = ifelse(test, g, 0); dno = ifelse(test, 0, g)",
 )  # fmt: skip

@@ -15,7 +15,13 @@ from ..sparsity import dense, settle
 from ..values import Dense, Matrix, Sparse, is_sparse
 
 
-@builtin("rev(matrix X) -> matrix", shape=same_shape, fresh=True, example="rev(X)")
+@builtin(
+    "rev(matrix X) -> matrix",
+    shape=same_shape,
+    fresh=True,
+    example="rev(X)",
+    gradient="dX = rev(g)",
+)
 def rev(xp: Any, X: Dense) -> Dense:
     """The rows in reverse order."""
     # BLAS cannot read a view that runs backwards.
@@ -27,7 +33,12 @@ def _(X: Sparse) -> Matrix:
     return _take(X, np.arange(X.shape[0])[::-1], 0)
 
 
-@builtin("roll(matrix X, int shift) -> matrix", shape=same_shape, example="roll(X, 2)")
+@builtin(
+    "roll(matrix X, int shift) -> matrix",
+    shape=same_shape,
+    example="roll(X, 2)",
+    gradient="dX = roll(g, -shift)",
+)
 def roll(xp: Any, X: Dense, shift: int) -> Dense:
     """The rows moved down by `shift`. Those that fall off the end come back at the top."""
     return xp.roll(X, shift % len(X), axis=0) if X.size else X
@@ -48,6 +59,12 @@ def _ordered_shape(target: Shaped, index_return: bool) -> Shape:
     shape=_ordered_shape,
     fresh=True,
     example="order(target=X, by=2, decreasing=TRUE)",
+    gradient="""
+        dtarget = zeros_like(target)
+        if (!index.return) {
+          dtarget = scatter(g, nrow(g), ncol(g), rows=order(target, by, decreasing, TRUE))
+        }
+    """,
 )
 def order(target: Matrix, by: Matrix | int, decreasing: bool, index_return: bool) -> Matrix:
     """The rows sorted by a column or by a vector of columns, or their numbers in that order.
@@ -115,6 +132,15 @@ def require_selection(target: Shaped, margin: str, select: Shaped | None) -> Non
     "boolean empty.return = TRUE) -> matrix",
     shape=require_selection,
     example='removeEmpty(target=X, margin="rows", select=g > 2)',
+    gradient="""
+        dselect = 0
+        if (margin == "cols") { target = t(target); g = t(g) }
+        if (exists(select)) used = matrix(select, nrow(target), 1) else used = rowSums(target != 0)
+        kept = removeEmpty(seq(1, nrow(target)), "rows", used, FALSE)
+        dtarget = zeros_like(target)
+        if (nrow(kept) > 0) dtarget = scatter(g, nrow(target), ncol(target), rows=kept)
+        if (margin == "cols") dtarget = t(dtarget)
+    """,
 )
 def remove_empty(target: Matrix, margin: str, select: Matrix | None, empty_return: bool) -> Matrix:
     """The `"rows"` or `"cols"` that hold a non-zero, or those for which `select` is not zero.

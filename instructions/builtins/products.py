@@ -37,7 +37,19 @@ def product_shape(A: Shaped, B: Shaped, transpose_a: bool, transpose_b: bool) ->
 _FACTORS = "matrix A, matrix B, boolean transpose_a = FALSE, boolean transpose_b = FALSE"
 
 
-@builtin(f"%*%({_FACTORS}) -> matrix", shape=product_shape, fresh=True, example="X %*% A")
+@builtin(
+    f"%*%({_FACTORS}) -> matrix",
+    shape=product_shape,
+    fresh=True,
+    example="X %*% A",
+    gradient="""
+        if (transpose_a) A = t(A)
+        if (transpose_b) B = t(B)
+        dA = g %*% t(B); dB = t(A) %*% g
+        if (transpose_a) dA = t(dA)
+        if (transpose_b) dB = t(dB)
+    """,
+)
 def product(session: Session, A: Dense, B: Dense, transpose_a: bool, transpose_b: bool) -> Dense:
     """The matrix product, to which a zero adds nothing even against NaN or Infinity. A chain of
     products is computed in its cheapest order."""
@@ -108,7 +120,9 @@ def _require_sparse_product(A: Sparse, B: Sparse) -> None:
         require_bytes(12 * non_zeros, f"a {rows}x{cols} product of about {non_zeros} non-zeros")
 
 
-@builtin("t(matrix X) -> matrix", shape=lambda X: X.shape[::-1], example="t(X)")
+@builtin(
+    "t(matrix X) -> matrix", shape=lambda X: X.shape[::-1], example="t(X)", gradient="dX = t(g)"
+)
 def transpose(X: Dense) -> Dense:
     """The transpose."""
     return X.T

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ...lang.errors import Fault, did_you_mean
+from ...lang.gradients.rules import FLAT, NoGradient
 from ...lang.types import Shape
 from ..allocation import LONGEST_SIDE, checked_shape, filled
 from ..host_memory import require_bytes, require_matrix
@@ -34,6 +35,7 @@ _BYTES_PER_SHUFFLED_VALUE = 48
     pure=False,
     fresh=True,
     example="rand(rows=4, cols=3, min=-1, max=1, seed=7)",
+    gradient=NoGradient("draw with fixed parameters, then scale and shift the draw"),
 )
 def rand(
     session: Session,
@@ -99,6 +101,7 @@ def _sample_shape(size: int) -> Shape:
     pure=False,
     fresh=True,
     example="sample(10, 3, FALSE, 7)",
+    gradient=FLAT,
 )
 def sample(session: Session, population: int, size: int, replace: float, seed: int | None) -> Dense:
     """A column of whole numbers from 1 to `range`, all different unless `replace` is TRUE.

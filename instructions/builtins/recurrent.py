@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from ...lang.gradients.rules import NoGradient, Prepared
 from ..recurrent import arguments
 from ..recurrent.pending import ByValue, PendingPasses, snapshot
 from ..registry import builtin
@@ -11,6 +12,17 @@ from ..session import Session, Site
 from ..values import Dense
 
 _LSTM = "matrix X, matrix W, matrix b, matrix out0, matrix c0"
+_ONCE = NoGradient("for a second gradient, write the recurrence out as a loop")
+_RNN_GRADIENT = Prepared(
+    before="if (dropout > 0 & layers > 1) seed = seed(seed)",
+    text="""
+        dlengths = 0
+        if (!exists(g1)) g1 = matrix(0, nrow(X), steps * hidden * (1 + as.logical(bidirectional)))
+        [dX, dW, dh0, dc0] = rnn_backward(
+          X, W, g1, dhn=g2, dcn=g3, mode=mode, steps=steps, hidden=hidden, layers=layers,
+          bidirectional=bidirectional, dropout=dropout, seed=seed, h0=h0, c0=c0, lengths=lengths)
+    """,
+)
 _LSTM_EXAMPLE = "X, A[1:4, ], A[5, ], Y[, 1:2], Y[, 3:4], TRUE"
 _RNN = (
     "string mode, int steps, int hidden, int layers = 1, boolean bidirectional = FALSE, "
@@ -23,6 +35,11 @@ _RNN = (
     " -> matrix out, matrix c, matrix cache_out, matrix cache_c, matrix cache_ifog",
     shape=arguments.lstm_shapes,
     example=f"lstm({_LSTM_EXAMPLE})",
+    gradient="""
+        if (!exists(g2)) g2 = zeros_like(c0)
+        [dX, dW, db, dout0, dc0] = lstm_backward(
+          X, W, b, out0, c0, return_sequences, g1, g2, out3, out4, out5)
+    """,
 )
 def lstm(
     session: Session,
@@ -57,6 +74,7 @@ def lstm(
     " -> matrix dX, matrix dW, matrix db, matrix dout0, matrix dc0",
     shape=arguments.lstm_backward_shapes,
     example=f"lstm_backward({_LSTM_EXAMPLE}, Y, X[, 1:2])",
+    gradient=_ONCE,
 )
 def lstm_backward(
     session: Session,
@@ -90,6 +108,7 @@ def lstm_backward(
     shape=arguments.rnn_shapes,
     pure=False,
     example='rnn(X, x, mode="rnn_tanh", steps=4, hidden=2)',
+    gradient=_RNN_GRADIENT,
 )
 def rnn(
     session: Session,
@@ -132,6 +151,7 @@ def rnn(
     shape=arguments.rnn_backward_shapes,
     pure=False,
     example='rnn_backward(X, x, Y, mode="rnn_tanh", steps=4, hidden=2)',
+    gradient=_ONCE,
 )
 def rnn_backward(
     session: Session,

@@ -35,6 +35,7 @@ def _gradient_shape(dY: Shaped, input_shape: Quad, output_size: Pair, mode: str)
     shape=_resized_shape,
     fresh=True,
     example='interpolate(X, input_shape=[12, 1, 2, 4], output_size=[3, 7], mode="bicubic")',
+    gradient="dX = interpolate_backward(g, input_shape, output_size, mode, align_corners)",
 )
 def interpolate(X: Dense, *geometry: Any) -> Dense:
     """Resizes the images `X`, `[N, C, H, W]`. The modes `nearest`, `nearest_exact`, `bilinear`
@@ -48,6 +49,7 @@ def interpolate(X: Dense, *geometry: Any) -> Dense:
     fresh=True,
     example="interpolate_backward(Y, input_shape=[12, 1, 3, 3], output_size=[2, 4], "
     'mode="bilinear")',
+    gradient="ddY = interpolate(g, input_shape, output_size, mode, align_corners)",
 )
 def interpolate_backward(dY: Dense, *geometry: Any) -> Dense:
     """The gradient of the `interpolate` that has the same arguments: its exact adjoint."""

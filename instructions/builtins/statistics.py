@@ -15,6 +15,23 @@ from ..spelling import double_text
 from ..values import Dense
 
 MOMENT_ORDERS = (2, 3, 4)
+_WEIGHTS = "if (!exists(w)) w = matrix(1, nrow(x), 1)"
+_MOMENT_GRADIENT = f"""
+{_WEIGHTS}
+k = as.integer(k); centred = x - mean(x, w); lower = mean(centred ^ (k - 1), w)
+dx = g * k * w * (centred ^ (k - 1) - lower) / sum(w)
+dw = g * (centred ^ k - out - k * lower * centred) / sum(w)
+"""
+# A quantile is a value, or halfway between two. Equal values share their part.
+_QUANTILE_GRADIENT = f"""
+{_WEIGHTS}
+dw = 0; dp = 0
+levels = as.matrix(out); count = length(levels)
+gap = outer(x, matrix(levels, 1, count), "-")
+below = ifelse(gap <= 0 & w > 0, gap, -Inf); below = below == colMaxs(below)
+above = ifelse(gap >= 0 & w > 0, gap, Inf); above = above == colMins(above)
+dx = (below / colSums(below) + above / colSums(above)) %*% matrix(as.matrix(g), count, 1) / 2
+"""
 
 
 def _require_columns(name: str, *columns: Shaped | None) -> None:
@@ -45,6 +62,7 @@ def _average(values: Dense, w: Dense | None) -> Any:
     aliases=("avg",),
     shape=_weighted_column("mean with weights"),
     example="mean(x, g)",
+    gradient="dx = g * w / sum(w); dw = g * (x - out) / sum(w)",
 )
 def weighted_mean(xp: Any, x: Dense, w: Dense) -> Any:
     """The mean of a column with weights."""
@@ -56,6 +74,7 @@ def weighted_mean(xp: Any, x: Dense, w: Dense) -> Any:
     aliases=("centralMoment",),
     shape=lambda x: _require_columns("moment", x),
     example="moment(x, 3)",
+    gradient=_MOMENT_GRADIENT,
 )
 def moment(xp: Any, x: Dense, k: int) -> Any:
     """The central moment of order 2, 3 or 4 of a column, with divisor n."""
@@ -67,6 +86,7 @@ def moment(xp: Any, x: Dense, k: int) -> Any:
     aliases=("centralMoment",),
     shape=_weighted_column("moment"),
     example="moment(x, g, 3)",
+    gradient=_MOMENT_GRADIENT,
 )
 def weighted_moment(xp: Any, x: Dense, w: Dense | None, k: int) -> Any:
     """The central moment of a column with weights."""
@@ -79,6 +99,11 @@ def weighted_moment(xp: Any, x: Dense, w: Dense | None, k: int) -> Any:
     "cov(matrix x, matrix y, matrix w = none) -> double",
     shape=lambda x, y, w: _require_columns("cov", x, y, w),
     example="cov(x, y)",
+    gradient=f"""
+        {_WEIGHTS}
+        x = x - mean(x, w); y = y - mean(y, w); scale = ifelse(sum(w) == 1, 0, g / (sum(w) - 1))
+        dx = scale * w * y; dy = scale * w * x; dw = scale * (x * y - out)
+    """,
 )
 def cov(xp: Any, x: Dense, y: Dense, w: Dense | None) -> Any:
     """The covariance of two columns, with divisor n - 1 and optional weights."""
@@ -147,6 +172,7 @@ def _quantile_shape(x: Shaped, w: Shaped | None, p: object) -> Shape | None:
     infer=_like_levels,
     fresh=True,
     example="quantile(x, 0.25)",
+    gradient=_QUANTILE_GRADIENT,
 )
 def quantile(x: Dense, p: Dense | float) -> Dense | float:
     """The value of rank ceil(p * n) in a column, for one level `p` or a matrix of them.
@@ -162,6 +188,7 @@ def quantile(x: Dense, p: Dense | float) -> Dense | float:
     infer=_like_levels,
     fresh=True,
     example="quantile(x, g, h / 5)",
+    gradient=_QUANTILE_GRADIENT,
 )
 def weighted_quantile(x: Dense, w: Dense, p: Dense | float) -> Dense | float:
     """The quantiles of a column with weights, which are whole numbers."""
@@ -172,6 +199,7 @@ def weighted_quantile(x: Dense, w: Dense, p: Dense | float) -> Dense | float:
     "median(matrix x, matrix w = none) -> double",
     shape=_weighted_column("median"),
     example="median(x)",
+    gradient=_QUANTILE_GRADIENT,
 )
 def median(x: Dense, w: Dense | None) -> Dense | float:
     """The median of a column. The optional weights are whole numbers."""
@@ -182,6 +210,13 @@ def median(x: Dense, w: Dense | None) -> Dense | float:
     "interQuartileMean(matrix x, matrix w = none) -> double",
     shape=_weighted_column("interQuartileMean"),
     example="interQuartileMean(x, g)",
+    gradient=f"""
+        {_WEIGHTS}
+        dw = 0
+        ascending = order(x, 1, FALSE, TRUE); w = w[ascending, ]; quarter = sum(w) / 4
+        inside = max(min(cumsum(w), 3 * quarter) - max(cumsum(w) - w, quarter), 0)
+        dx = scatter(g * inside / (2 * quarter), nrow(x), 1, rows=ascending)
+    """,
 )
 def inter_quartile_mean(x: Dense, w: Dense | None) -> float:
     """The mean of the middle half of a column. Values on its borders count in part."""

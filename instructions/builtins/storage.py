@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ...lang.gradients.rules import FLAT
 from ..registry import builtin
 from ..shapes import Shaped, require_shape
 from ..sparsity import all_finite, row_numbers, with_values
@@ -18,6 +19,7 @@ for _name in ("compress", "decompress", "local"):
         infer=lambda X: X,
         reads_cells=False,
         example=f"{_name}(X)",
+        gradient="dX = g",
     )
     def unchanged(X: Value) -> Value:
         """`X` itself. In SystemDS this changes only how or where it is stored."""
@@ -35,6 +37,7 @@ def _quantized_shape(X: Shaped, scale: Any) -> tuple[int, int]:
     shape=_quantized_shape,
     fresh=True,
     example="quantize_compress(X, 10)",
+    gradient=FLAT,
 )
 def quantize_compress(xp: Any, X: Dense, scale: Dense | float) -> Dense:
     """`floor(X * scale)`, where `scale` is a number or a column with one for each row."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ...lang.errors import Fault
+from ...lang.gradients.rules import FLAT
 from ...lang.types import Shape, size_text
 from ..allocation import checked_shape, from_cells
 from ..registry import builtin
@@ -13,6 +14,15 @@ from ..spelling import double_text
 from ..values import Dense, Matrix
 
 _PAIRS = "matrix A, matrix|double B"
+_GRADIENT = """
+dA = 0; dB = 0
+row = floor(matrix(A, length(A), 1)); col = floor(matrix(B, length(A), 1))
+inside = row <= nrow(g) & col <= ncol(g)
+cells = matrix(g, length(g), 1)
+dweights = cells[ifelse(inside, (row - 1) * ncol(g) + col, 1), ] * inside
+if (has_kind(weights, NUMBER)) dweights = sum(dweights)
+else dweights = matrix(dweights, nrow(weights), ncol(weights))
+"""
 
 
 def _require_paired(A: Shaped, *others: object) -> None:
@@ -37,6 +47,7 @@ def _given_shape(A: Shaped, B: object, weights: object, odim1: int, odim2: int) 
     shape=lambda A, B, weights: _require_paired(A, B, weights),
     fresh=True,
     example="table(g, h, x)",
+    gradient=_GRADIENT,
 )
 def table(A: Dense, B: Dense | float, weights: Dense | float) -> Matrix:
     """Cell (i, j) counts the places where `A` is i and `B` is j, or adds up `weights` there.
@@ -52,6 +63,7 @@ def table(A: Dense, B: Dense | float, weights: Dense | float) -> Matrix:
     shape=lambda A, B, odim1, odim2: _given_shape(A, B, 1, odim1, odim2),
     fresh=True,
     example="table(g, h, 3, 5)",
+    gradient=FLAT,
 )
 def sized_table(A: Dense, B: Dense | float, rows: int, cols: int) -> Matrix:
     """A table of counts with the given shape. Pairs outside it are dropped."""
@@ -65,6 +77,7 @@ def sized_table(A: Dense, B: Dense | float, rows: int, cols: int) -> Matrix:
     shape=_given_shape,
     fresh=True,
     example="table(g, h, x, 3, 5)",
+    gradient=_GRADIENT,
 )
 def sized_weighted_table(
     A: Dense, B: Dense | float, weights: Dense | float, rows: int, cols: int, emptyBlocks: bool
