@@ -89,6 +89,8 @@ def _execute(options: Namespace, script: Found, arguments: dict[str, Scalar]) ->
             print(explain(entry.unit, engine.lowering))
         with engine.running():
             program.run(entry, ())
+        if options.explain and program.watcher is not None:
+            print(*program.watcher.explanation(), sep="\n")
         if engine.statistics is not None:
             running = time.perf_counter() - compiled
             print(engine.statistics.report(options.stats, compiled - started, running))

@@ -212,6 +212,7 @@ class GPUContext(Owner):
             f"({bytes_text(counts['bytes downloaded'])})",
             f"GPU allocations: {figures.allocations} from the driver, {figures.reuses} reused",
             f"GPU frees: {figures.eager_frees} eager, {figures.lazy_frees} lazy",
+            f"GPU graphs: {counts['graphs']} captured, {counts['replays']} rounds replayed",
             f"GPU evictions: {figures.evictions}",
             f"GPU peak memory: {bytes_text(figures.peak)} of {bytes_text(figures.limit)}",
         ]

@@ -15,12 +15,14 @@ dropped blocks in before it does anything else.
 
 from __future__ import annotations
 
+import bisect
 import functools
 import weakref
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -80,6 +82,16 @@ class Block(weakref.ref[Any]):
     let_go: Callable[[], object] | None
 
 
+class Lender(Protocol):
+    """Serves allocations from memory that it has, while a graph is captured."""
+
+    #: The number of each allocation that it has served, by its serial.
+    numbers: dict[int, int]
+
+    def lend(self, block: Block) -> int: ...
+    def take_back(self, block: Block, address: int) -> None: ...
+
+
 # Each policy ranks the candidates, given the bytes that are missing. The lowest goes first.
 _EVICTION_RANKS: dict[str, Callable[[Block, int], tuple[int, int]]] = {
     "lru": lambda block, missing: (block.last_use, block.serial),
@@ -127,6 +139,9 @@ class MemoryManager:
         self.counts: Counter[str] = Counter()
         self.clock = 0
         self.serial = 0
+        self.lender: Lender | None = None
+        self._lends = False
+        self._starts: list[int] | None = None
         self._closed = False
 
     def next_operation(self) -> None:
@@ -152,6 +167,9 @@ class MemoryManager:
             if kind == "foreign":
                 return block
             raise ValueError(f"memory is for one of {', '.join(MEMORY_KINDS)}, not for {kind!r}")
+        if self._lends:
+            block.address = self._borrow(block)
+            return block
         if addresses := self._kept.get(size):
             self._kept_bytes -= size
             self._reuses += 1
@@ -167,15 +185,17 @@ class MemoryManager:
         address, kind, size = block.address, block.kind, block.size
         block.address, block.kind, block.host, block.let_go = 0, "freed", None, None
         if self._live.pop(block.serial, None) is None or not address:
+            if self.lender is not None:
+                self.lender.take_back(block, address)
             return
-        if size > self._largest_kept[kind]:
+        if size > self._largest_kept[kind] and self.lender is None:
             self.counts["eager frees"] += 1
             self._give_back(address)
             return
         self._lazy_frees += 1
         self._kept_bytes += size
         self._kept[size].append(address)
-        while self._kept_bytes > self._cache_limit:
+        while self._kept_bytes > self._cache_limit and self.lender is None:
             self._drop_kept_block()
 
     def collect(self) -> None:
@@ -185,6 +205,26 @@ class MemoryManager:
             block = dropped.popleft()
             if block.kind != "freed":
                 self.free(block)
+
+    @contextmanager
+    def lending(self, lender: Lender) -> Iterator[None]:
+        """Nothing goes back to the driver inside, because that would wait for the card."""
+        try:
+            self.lender, self._lends = lender, True
+            yield
+        finally:
+            self.lender, self._lends = None, False
+
+    def allocation_of(self, address: int) -> int:
+        """The start of the allocation that an address lies in, or -1 if that is not ours."""
+        if self._starts is None:
+            self._starts = sorted(self._held)
+        place = bisect.bisect_right(self._starts, address)
+        start = self._starts[place - 1] if place else 0
+        return start if address < start + self._held.get(start, 0) else -1
+
+    def resident(self) -> Iterator[Block]:
+        return (block for block in self._live.values() if block.address)
 
     def restore(self, block: Block) -> int:
         """Bring an evicted block back, and give its new address."""
@@ -205,6 +245,7 @@ class MemoryManager:
         """Stop managing a resident block. Giving it back to the driver is now the caller's job."""
         del self._live[block.serial]
         self._held_bytes -= self._held.pop(block.address)
+        self._starts = None
         block.kind = "foreign"
 
     def upload(self, address: int, contents: NDArray[Any]) -> None:
@@ -244,6 +285,8 @@ class MemoryManager:
         try:
             return acquire()
         except OutOfDeviceMemory:
+            if self.lender is not None:
+                raise
             self.trim()
             return acquire()
 
@@ -272,6 +315,15 @@ class MemoryManager:
         self.free_since(0, MEMORY_KINDS)
         self.trim()
 
+    def _borrow(self, block: Block) -> int:
+        assert self.lender is not None
+        self.collect()
+        try:
+            self._lends = False  # the lender may need more itself
+            return self.lender.lend(block)
+        finally:
+            self._lends = True
+
     def _take(self, size: int) -> int:
         self.collect()
         while True:
@@ -281,7 +333,7 @@ class MemoryManager:
                 return addresses.pop()
             if address := self._ask_driver(size):
                 return address
-            if size > self.limit or not self._make_room(size):
+            if size > self.limit or self.lender is not None or not self._make_room(size):
                 raise self._out_of_memory(size)
 
     def _ask_driver(self, size: int) -> int:
@@ -293,7 +345,7 @@ class MemoryManager:
             address = self._driver.allocate(size)
         except OutOfDeviceMemory:
             return 0
-        self._held[address] = size
+        self._held[address], self._starts = size, None
         self.counts["allocations"] += 1
         self._held_bytes += size
         self._peak_bytes = max(self._peak_bytes, self._held_bytes)
@@ -301,6 +353,7 @@ class MemoryManager:
 
     def _give_back(self, address: int) -> None:
         self._held_bytes -= self._held.pop(address)
+        self._starts = None
         self._driver.free(address)
 
     def _make_room(self, size: int) -> bool:
@@ -308,7 +361,7 @@ class MemoryManager:
         if self._kept_bytes:
             self._drop_kept_block()
         elif not self._drop_plan():
-            candidates = [block for block in self._resident() if not self._is_pinned(block)]
+            candidates = [block for block in self.resident() if not self._is_pinned(block)]
             if not candidates:
                 return False
             missing = max(size - self.obtainable(), 1)
@@ -334,14 +387,11 @@ class MemoryManager:
         address, block.address = block.address, 0
         self._give_back(address)
 
-    def _resident(self) -> Iterator[Block]:
-        return (block for block in self._live.values() if block.address)
-
     def _is_pinned(self, block: Block) -> bool:
         return block.last_use == self.clock or block.kind not in MOVABLE_KINDS
 
     def _out_of_memory(self, size: int) -> OutOfDeviceMemory:
-        pinned = sum(block.size for block in self._resident() if self._is_pinned(block))
+        pinned = sum(block.size for block in self.resident() if self._is_pinned(block))
         figures = self.figures()
         at_limit = figures.live + size > self.limit
         free, total = self._driver.memory_info()

@@ -51,5 +51,9 @@ class PlanCache:
             while self._plans:
                 stack.callback(self._plans.popitem(last=False)[1][0].close)
 
+    def clear_but(self, spared: object) -> None:
+        for key in [key for key, (plan, _) in self._plans.items() if plan is not spared]:
+            self._plans.pop(key)[0].close()
+
     def _close_oldest(self) -> None:
         self._plans.popitem(last=False)[1][0].close()

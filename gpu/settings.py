@@ -29,6 +29,8 @@ class GPUSettings:
     eviction: str = "lru"
     #: Keep to algorithms that repeat bit for bit.
     deterministic: bool = False
+    #: Replay hot loops as CUDA graphs.
+    graphs: bool = True
     #: "auto" for the fastest convolution, "cudnn" for cuDNN's fastest, or "implicit" for our own.
     convolution: str = "auto"
     #: "auto" for the fastest recurrent algorithm, or the family to keep to.

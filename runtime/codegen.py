@@ -21,6 +21,7 @@ from .cell_shortcuts import cell_shortcut
 from .fusion.specialising import Specialiser
 from .lowering import Lowering, Namespace, taking
 from .parfor import Carried, run_parfor
+from .replay.watching import HotLoop
 
 
 class Linker(Protocol):
@@ -33,6 +34,7 @@ class Linker(Protocol):
     def function_of(self, callee: Definition) -> ir.Function: ...
     def is_deep(self, function: ir.Function) -> bool: ...
     def specialiser(self, region: Region, repeats: bool) -> Specialiser | None: ...
+    def hot_loop(self, function: ir.Function, loop: ir.Loop) -> HotLoop | None: ...
     def follows(self, function: ir.Function, statement: ir.Statement, builtin: str) -> bool: ...
     def evaluate(self, session: Any, statement: ir.Eval, name: Any, *operands: Any) -> Any: ...
 
@@ -333,7 +335,9 @@ class _Writer:
 
     def _while(self, loop: ir.While) -> None:
         self._enter(loop)
+        rounds = self._watch(loop, "")
         with self._suite("while True:"):
+            self._replay(loop, rounds, "None", "_")
             self._block(loop.test)
             self._origin = loop
             self._emit(f"if not {self._condition(loop.condition)}: break")
@@ -343,8 +347,32 @@ class _Writer:
         return f"{self._refer(calls.steps)}({_listed(self._texts(loop.operands))})"
 
     def _for(self, loop: ir.For, steps: str) -> None:
-        with self._suite(f"for {self._text(loop.variable)} in {steps}:"):
+        rounds, counter = self._watch(loop, steps), self._text(loop.variable)
+        with self._suite(f"for {counter} in {f'{rounds}.counters' if rounds else steps}:"):
+            self._replay(loop, rounds, counter, counter)
             self._round(loop)
+
+    def _watch(self, loop: ir.Loop, steps: str) -> str:
+        """The variable that holds the loop's `Rounds`, or "" if it is never replayed."""
+        site = self._linker.hot_loop(self._function, loop)
+        if site is None:
+            return ""
+        rounds = f"rounds{self._indent}"
+        self._emit(f"{rounds} = {self._refer(site.start)}({steps})")
+        return rounds
+
+    def _replay(self, loop: ir.Loop, rounds: str, counter: str, next_counter: str) -> None:
+        if not rounds:
+            return
+        values, captured = ir.made_by(loop), _listed(self._texts(ir.captured(loop)))
+        carried = f"[{_listed(self._texts(values))}]"
+        with self._suite(f"if {rounds}.is_due():"):
+            self._emit(f"held = {carried}")
+            self._release(values)
+            self._disown(values)
+            replay = f"{rounds}.replay(s, {counter}, held, {captured})"
+            self._emit(f"ended, {next_counter}, {carried} = {replay}")
+            self._emit("if ended: break")
 
     def _parfor(self, loop: ir.For, parallel: ir.Parallel) -> None:
         """The loop becomes a function over some of the iterations, for `run_parfor` to call."""

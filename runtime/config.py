@@ -90,6 +90,7 @@ SETTINGS: dict[str, Callable[[Any], Any]] = {
     "gpu.memory_limit": _size_or_share,
     "gpu.eviction": _choice(*EVICTION_POLICIES),
     "gpu.deterministic": _flag,
+    "gpu.graphs": _flag,
     "gpu.convolution": _choice("auto", "cudnn", "implicit"),
     "gpu.rnn": _choice("auto", "cudnn", "persistent", "stepwise"),
 }

@@ -36,11 +36,11 @@ class Placement:
         import_modules_of(gpu_kernels.__name__)
         self._context = context
         self._force = force
-        self._copies = Copies(context)
+        self.copies = Copies(context)
         #: To be called before a matrix on the host is written in place.
-        self.forget = self._copies.forget
-        self._instructions = Instructions(context, self._copies, force)
-        self.fusion = PlacedFusion(context, self._copies, self._instructions.costs, force)
+        self.forget = self.copies.forget
+        self._instructions = Instructions(context, self.copies, force)
+        self.fusion = PlacedFusion(context, self.copies, self._instructions.costs, force)
         #: Other libraries' arrays, which must outlive the work that is queued on them.
         self._taken: list[DeviceArray] = []
         self._handed_out: set[int] = set()
@@ -65,7 +65,7 @@ class Placement:
         except GPUError as failure:  # of work that was still queued at the end
             raise error_at(None, failure.message, failure.help) from failure
         finally:
-            self._copies.clear()
+            self.copies.clear()
             self._instructions.end_run()
             self._taken.clear()
             self._handed_out.clear()
@@ -75,7 +75,7 @@ class Placement:
         if type(value) not in MAY_BE_ON_DEVICE:
             return value
         with self._operation():
-            return self._copies.to_host(value, keep=False)
+            return self.copies.to_host(value, keep=False)
 
     def take(self, foreign: Any) -> Value:
         """Another library's array on the GPU, as a matrix that is never written or as a scalar."""
@@ -114,7 +114,7 @@ class Placement:
             # What was downloaded is never written: a write on the host downloads afresh.
             shared = type(owner) is np.ndarray and np.may_share_memory(value, owner)
             return value.copy() if shared else value
-        if type(value) is not DeviceArray or value.block is not self._copies.block_of(owner):
+        if type(value) is not DeviceArray or value.block is not self.copies.block_of(owner):
             return value
         with self._operation():
             return copy(self._context, value)
@@ -122,7 +122,7 @@ class Placement:
     @contextmanager
     def _operation(self) -> Iterator[None]:
         try:
-            self._copies.next_operation()
+            self.copies.next_operation()
             yield
         except GPUError as failure:
             raise as_fault(failure) from failure

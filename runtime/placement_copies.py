@@ -50,6 +50,12 @@ class Copies:
         """The device memory of a dense matrix, or of its copy."""
         return getattr(matrix if type(matrix) is DeviceArray else self.of(matrix), "block", None)
 
+    def on_device(self, matrix: Matrix) -> Any:
+        """A matrix from either side, on the device."""
+        if type(matrix) is Deferred:
+            return matrix.result()
+        return matrix if type(matrix) in MAY_BE_ON_DEVICE else self.to_device(matrix)
+
     def to_device(self, host: Matrix) -> Any:
         known = self.of(host)
         if known is not None:

@@ -23,6 +23,7 @@ from .engine import Engine
 from .failures import explain_failure
 from .fusion.specialising import Specialiser, is_small
 from .lowering import Namespace
+from .replay.watching import HotLoop, Watcher
 from .session import RunSession
 
 T = TypeVar("T")
@@ -34,6 +35,11 @@ class Entry(NamedTuple):
     unit: Unit
     python: Callable[..., Any]
     deep: bool
+    hot: HotLoop | None
+
+    def run(self, session: RunSession, inputs: Sequence[Value]) -> tuple[Value, ...]:
+        outcome = self.python(session, *inputs)
+        return self.as_tuple(drive(outcome) if self.deep else outcome)
 
     def as_tuple(self, outcome: Any) -> tuple[Value, ...]:
         return (outcome,) if len(self.unit.entry.results) == 1 else outcome or ()
@@ -59,6 +65,7 @@ class Program:
         self._generated: dict[str, Generated] = {}
         self._known: dict[Any, Any] = {}
         self._lock = threading.RLock()
+        self.watcher = None if engine.gpu is None else Watcher(self, engine.gpu)
 
     def _once(self, key: Any, make: Callable[[], T]) -> T:
         if key not in self._known:
@@ -87,14 +94,15 @@ class Program:
             self._generated[file_name] = code
             exec(compile(code.source, file_name, "exec"), self.namespace.globals)
         python = self.namespace.globals[self.python_name(unit.entry)]
-        return Entry(unit, python, self.is_deep(unit.entry))
+        return Entry(unit, python, self.is_deep(unit.entry), self.hot_loop(unit.entry, None))
 
     def run(self, entry: Entry, inputs: Sequence[Value]) -> tuple[Value, ...]:
         session = RunSession(self)
         try:
             with np.errstate(all="ignore"):
-                outcome = entry.python(session, *inputs)
-                return entry.as_tuple(drive(outcome) if entry.deep else outcome)
+                if entry.hot is not None:
+                    return entry.hot.call(session, inputs, entry.run)
+                return entry.run(session, inputs)
         except BrokenPipeError:
             raise
         except Exception as error:
@@ -117,6 +125,9 @@ class Program:
     def specialiser(self, region: Region, repeats: bool) -> Specialiser | None:
         pays = repeats or self.engine.plans_at_once or not is_small(region)
         return Specialiser(region, self.engine) if pays and self.engine.settings.optimize else None
+
+    def hot_loop(self, function: ir.Function, loop: ir.Loop | None) -> HotLoop | None:
+        return self.watcher and self.watcher.site(function, loop)
 
     def follows(self, function: ir.Function, statement: ir.Statement, builtin: str) -> bool:
         key = statement, builtin, len(self._generated)

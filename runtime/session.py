@@ -31,7 +31,7 @@ class RunSession:
         self.native = Policy(engine.native_mode)
         #: Where the last instruction ran. Placement sets it, for the statistics.
         self.last_device = "cpu"
-        self._seeds = engine.seeds
+        self.seeds = engine.seeds
         self._held_lines: list[str] | None = None
         self._kept: dict[Callable[[], Any], Any] = {}
 
@@ -40,9 +40,15 @@ class RunSession:
         worker = copy.copy(self)
         worker.threads = threads
         worker.native = self.native.branch(runs)
-        worker._seeds = random.Random(self.next_seed())
+        worker.seeds = random.Random(self.next_seed())
         worker._held_lines = lines
         return worker
+
+    def apart(self, lines: list[str] | None = None) -> RunSession:
+        """A session that keeps things of its own, and perhaps prints into `lines`."""
+        other = copy.copy(self)
+        other._held_lines, other._kept = lines, {}
+        return other
 
     def print(self, text: str) -> None:
         if self._held_lines is None:
@@ -58,7 +64,7 @@ class RunSession:
                 print(f"note: {text}", file=sys.stderr)
 
     def next_seed(self) -> int:
-        return self._seeds.getrandbits(63)
+        return self.seeds.getrandbits(63)
 
     def kept(self, make: Callable[[], C]) -> C:
         if make not in self._kept:

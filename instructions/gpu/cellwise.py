@@ -12,6 +12,8 @@ from ...gpu import reductions
 from ...gpu.array import DeviceArray
 from ...gpu.cellwise import map_cells
 from ...gpu.context import GPUContext
+from ...gpu.errors import NotCapturable
+from ...gpu.scalars import DeviceScalar
 from ...gpu.sparse import DeviceSparse, as_dense, cells_at
 from ..builtins.cellwise import binary_function, outer, ppred
 from ..cell_functions import CELL_FUNCTIONS, CellFunction
@@ -19,8 +21,8 @@ from ..registry import Kernel, builtin_table
 from .calling import traits
 
 
-def _kernel_of(function: CellFunction) -> Kernel:
-    @traits(transposed=True, sparse=True)
+def _kernel_of(function: CellFunction, numbers: tuple[str, ...] = ()) -> Kernel:
+    @traits(transposed=True, sparse=True, numbers=numbers)
     def kernel(gpu: GPUContext, *operands: Any) -> Any:
         if DeviceSparse in map(type, operands):
             return _with_sparse(gpu, function, operands)
@@ -31,6 +33,8 @@ def _kernel_of(function: CellFunction) -> Kernel:
 
 def _with_sparse(gpu: GPUContext, function: CellFunction, operands: Sequence[Any]) -> Any:
     """Sparse if the function keeps zeros. Then the host takes matrices of different patterns."""
+    if DeviceScalar in map(type, operands):
+        raise NotCapturable("a number that changes decides whether a matrix stays sparse")
     shape = np.broadcast_shapes(*(X.shape for X in operands if type(X) is not float))
     operands = [X if type(X) is float or X.shape == shape else as_dense(gpu, X) for X in operands]
     patterns = {X.pattern for X in operands if type(X) is DeviceSparse}
@@ -56,16 +60,16 @@ def _keeps_zeros(gpu: GPUContext, function: CellFunction, operands: Sequence[Any
 def _fold_of(name: str) -> Kernel:
     expression = binary_function(name).cuda
 
-    @traits(transposed=True)
+    @traits(transposed=True, numbers=("X", "Y", "Z", "more"))
     def fold(gpu: GPUContext, *operands: Any) -> Any:
-        ordered = sorted(operands, key=lambda X: type(X) is float)
+        ordered = sorted(operands, key=lambda X: type(X) is not DeviceArray)
         return functools.reduce(lambda a, b: map_cells(gpu, expression, (a, b)), ordered)
 
     return fold
 
 
 for _record, _function in CELL_FUNCTIONS.items():
-    _record.gpu(_kernel_of(_function))
+    _record.gpu(_kernel_of(_function, tuple(each.name for each in _record.parameters)))
 
 for _name in ("min", "max"):
     for _record in builtin_table()[_name]:

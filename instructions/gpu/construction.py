@@ -10,6 +10,7 @@ from ...gpu import copying, reductions
 from ...gpu.array import DeviceArray
 from ...gpu.context import GPUContext
 from ...gpu.kernels import Kernel
+from ...gpu.scalars import Number, passed
 from ...gpu.sparse import ADD_TERM, Terms
 from ..allocation import LONGEST_SIDE, fills_sparse
 from ..builtins import construction, random, tables
@@ -33,11 +34,36 @@ _TABULATE = Kernel(
 KERNEL tabulate(T* out, index_t* keys, index_t rows, index_t cols, const T* A, const T* B,
                 double b, const T* W, double w, index_t count) {
   FOR_EACH(i, count) {
-    index_t row = index_t(A[i]) - 1, col = index_t(B ? B[i] : b) - 1;
-    add_term(out, keys, i, row < rows && col < cols ? row * cols + col : -1, W ? W[i] : T(w));
+    const double row = A[i], col = B ? B[i] : b;
+    const T weight = W ? W[i] : T(w);
+    const bool counts = row >= 1 && row < rows + 1 && col >= 1 && col < cols + 1 && weight == weight;
+    add_term(out, keys, i, counts ? (index_t(row) - 1) * cols + index_t(col) - 1 : -1, weight);
   }
 }
 """,
+)
+_SEED_BLOCKS = Kernel(
+    "seed_blocks",
+    r"""
+// The first state of each block's generator. `random/blocks.py` and `well.py` do this on the host.
+KERNEL seed_blocks(unsigned long long* states, const long long* seed_at, long long seed,
+                   index_t count) {
+  unsigned long long state = number_of(seed_at, seed) ^ MULTIPLIER, both = 0;
+  unsigned v[32];
+  for (int k = 0; k < 32; k++) v[k] = (state = state * MULTIPLIER + INCREMENT) >> 16;
+  for (index_t word = 0; word < 2 * count; word++) {
+    const int i = -word & 31, before = i + 31 & 31;
+    unsigned a = v[i + 3 & 31], b = v[i + 24 & 31], c = v[i + 10 & 31], z0 = v[before];
+    unsigned z1 = v[i] ^ a ^ a >> 8, z2 = b ^ b << 19 ^ c ^ c << 14;
+    v[i] = z1 ^ z2;
+    v[before] = z0 ^ z0 << 11 ^ z1 ^ z1 << 7 ^ z2 ^ z2 << 13;
+    both = both << 32 | v[before];
+    if (word & 1) states[word / 2] = (both ^ MULTIPLIER) & (1ull << 48) - 1;
+  }
+}
+""",
+    MULTIPLIER=f"{lcg.MULTIPLIER}ull",
+    INCREMENT=lcg.INCREMENT,
 )
 _DRAW = Kernel(
     "draw",
@@ -108,8 +134,17 @@ def _(gpu: GPUContext, start: float, to: float, incr: float | None) -> Any:
     return out
 
 
+def draws_on_device(
+    rows: int, cols: int, low: float, high: float, sparsity: float, pdf: str, mean: float
+) -> bool:
+    """The host draws what is sequential: where zeros go, and Poisson counts."""
+    stream = random.value_stream(pdf, low, high, mean)
+    varies = low != high or isinstance(stream, streams.Normal)
+    return sparsity == 1 and stream.jumps and rows * cols > 0 and varies
+
+
 @random.rand.gpu
-@traits(cells=lambda rows, cols, *rest: rows * cols * _PASSES_PER_DRAW)
+@traits(cells=lambda rows, cols, *rest: rows * cols * _PASSES_PER_DRAW, numbers=("seed",))
 def _(
     gpu: GPUContext,
     session: Session,
@@ -120,16 +155,15 @@ def _(
     sparsity: float,
     pdf: str,
     mean: float,
-    seed: int,
+    seed: Number,
 ) -> Any:
-    """The host draws what is sequential: where zeros go, and Poisson counts."""
-    stream = random.value_stream(pdf, low, high, mean)
-    normal = isinstance(stream, streams.Normal)
-    if sparsity != 1 or not stream.jumps or rows * cols == 0 or (low == high and not normal):
+    if not draws_on_device(rows, cols, low, high, sparsity, pdf, mean):
         return NotImplemented
+    normal = isinstance(random.value_stream(pdf, low, high, mean), streams.Normal)
     out = gpu.empty((rows, cols))
-    seed = session.next_seed() if seed == random.NO_SEED else seed
-    states = gpu.upload(lcg.first_states(blocks.block_seeds(seed, (rows, cols))), np.uint64)
+    seed = session.next_seed() if type(seed) is int and seed == random.NO_SEED else seed
+    states = gpu.empty((-(-rows // blocks.BLOCK), -(-cols // blocks.BLOCK)), np.uint64)
+    gpu.kernel(_SEED_BLOCKS)(1, 1, states, *passed(seed), states.size)
     gpu.kernel(_DRAW).over(out.size, out, states, out.size, cols, normal, low, high - low)
     return out
 
@@ -144,12 +178,20 @@ def _tabulate(gpu: GPUContext, A: DeviceArray, B: Any, W: Any, rows: int, cols: 
     shape = _extent(gpu, A, rows), _extent(gpu, B, cols)
     if 0 in shape:
         return NotImplemented
+    return added_up(gpu, table_terms(A, B, W, shape), sort=table_needs_order(gpu, A, W))
+
+
+def table_terms(A: DeviceArray, B: Any, W: Any, shape: tuple[int, int]) -> Terms:
+    """Pairs outside the table, and those with NaN, add nothing."""
     operands = [
         each for X in (B, W) for each in ((None, X) if type(X) is not DeviceArray else (X, 0))
     ]
+    return Terms(shape, A.size, _TABULATE, (*shape, A, *operands, A.size))
+
+
+def table_needs_order(gpu: GPUContext, A: DeviceArray, W: Any) -> bool:
     ones_would_stall = A.size * np.finfo(gpu.dtype).eps > 1
-    sort = ones_would_stall or (gpu.settings.deterministic and isinstance(W, DeviceArray))
-    return added_up(gpu, Terms(shape, A.size, _TABULATE, (*shape, A, *operands, A.size)), sort=sort)
+    return bool(ones_would_stall or (gpu.settings.deterministic and isinstance(W, DeviceArray)))
 
 
 def _extent(gpu: GPUContext, indices: DeviceArray | float, given: int) -> int:

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import dmlrt.gpu.context
+import dmlrt.runtime.replay.watching
 from dmlrt.cli import main
 
 if __name__ == "__main__":
@@ -11,4 +12,5 @@ if __name__ == "__main__":
     from support.fake_gpu.machine import FakeMachine
 
     dmlrt.gpu.context.Loader = FakeMachine
+    dmlrt.runtime.replay.watching.BUSY_SECONDS = float("inf")  # the fake is slow
     sys.exit(main())

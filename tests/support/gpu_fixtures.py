@@ -23,6 +23,7 @@ def fake(monkeypatch, tmp_path_factory):
     machine = FakeMachine()
     monkeypatch.setattr("dmlrt.gpu.context.Loader", lambda: machine)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+    monkeypatch.setattr("dmlrt.runtime.replay.watching.BUSY_SECONDS", float("inf"))  # it is slow
     yield machine
     assert not machine.alive()
 

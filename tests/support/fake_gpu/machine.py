@@ -49,7 +49,8 @@ class FakeMachine:
         self.calls = Counter()
         self.launches = Counter()
         self.current_context = None
-        self._objects = {}
+        self.capture = None
+        self.objects = {}
         self._memory = {}
         self._starts = []
         self._lent = 0
@@ -63,23 +64,23 @@ class FakeMachine:
 
     def alive(self):
         """How many of each resource there are."""
-        kinds = Counter(made.kind for made in self._objects.values())
+        kinds = Counter(made.kind for made in self.objects.values())
         return +(kinds + Counter(memory=len(self._memory) - self._lent))
 
     def create(self, kind, out, **fields):
         out.value = next(self._handles)
-        self._objects[out.value] = SimpleNamespace(kind=kind, **fields)
+        self.objects[out.value] = SimpleNamespace(kind=kind, **fields)
 
     def get(self, handle, kind):
         """The live object behind a handle, on which any attribute may be set."""
-        made = self._objects.get(getattr(handle, "value", handle))
+        made = self.objects.get(getattr(handle, "value", handle))
         assert made is not None, f"the {kind} {handle} does not exist, or was destroyed"
         assert made.kind == kind, f"a {made.kind} is used as a {kind}"
         return made
 
     def destroy(self, handle, kind):
         self.get(handle, kind)
-        del self._objects[getattr(handle, "value", handle)]
+        del self.objects[getattr(handle, "value", handle)]
 
     def allocate(self, size):
         cells = np.full(size, 0xFF, np.uint8)  # NaN, in every type that has it
@@ -102,6 +103,12 @@ class FakeMachine:
         cells.fill(0xFF)
         self._starts.remove(address)
         self.used -= cells.size
+
+    def allocation_at(self, address):
+        """The bytes of the live allocation that an address lies in, or None."""
+        place = bisect.bisect_right(self._starts, address)
+        cells = self._memory[self._starts[place - 1]] if place else None
+        return cells if place and address < self._starts[place - 1] + cells.size else None
 
     def array(self, address, shape, dtype):
         """Device memory as a NumPy array. It must lie within one live allocation."""
@@ -126,6 +133,8 @@ class FakeMachine:
                 if self._countdown == 0:
                     self._countdown, self.failed = None, name
                     return self._status or FAILURES[library]
+            if self.capture is not None:
+                return self.capture.take(name, body, arguments) or 0
             return body(self, *arguments) or 0
 
         return call

@@ -9,7 +9,6 @@ from dmlrt.gpu.rnn.spec import RnnSpec
 from dmlrt.instructions.recurrent.arguments import RnnCall
 from dmlrt.instructions.recurrent.network import Network
 
-from .graphs import capturable
 from .libraries import CUDNN_TYPES, widened
 
 _MODES = ("rnn_relu", "rnn_tanh", "lstm", "gru")
@@ -59,7 +58,6 @@ def cudnnGetRNNTempSpaceSizes(machine, handle, descriptor, training, data, work,
     work.value, reserve.value = 24 * cells, (40 * cells + 64) * training
 
 
-@capturable
 def cudnnRNNForward(machine, handle, descriptor, training, lengths, x_data, x, y_data, y, *rest):
     state, hx, hy, _, cx, cy, _, weights, *spaces = rest
     call = _Call(machine, handle, descriptor, lengths, x_data, state, spaces)
@@ -76,7 +74,6 @@ def cudnnRNNForward(machine, handle, descriptor, training, lengths, x_data, x, y
         passes.append({"network": network, "arguments": arguments, "y": call.read(y_data, y)})
 
 
-@capturable
 def cudnnRNNBackwardData_v8(machine, handle, descriptor, lengths, y_data, y, dy, x_data, *rest):
     dx, state, hx, dhy, dhx, _, cx, dcy, dcx, _, weights, *spaces = rest
     call = _Call(machine, handle, descriptor, lengths, x_data, state, spaces)
@@ -92,7 +89,6 @@ def cudnnRNNBackwardData_v8(machine, handle, descriptor, lengths, y_data, y, dy,
     call.write_states((dhx, dh0), (dcx, dc0))
 
 
-@capturable
 def cudnnRNNBackwardWeights_v8(machine, handle, descriptor, mode, lengths, x_data, x, *rest):
     state, _, _, _, _, d_weights, *spaces = rest
     call = _Call(machine, handle, descriptor, lengths, x_data, state, spaces)

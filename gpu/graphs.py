@@ -1,0 +1,172 @@
+"""Graphs together with the memory whose addresses they have built in.
+
+Note [Graph memory]. During a capture, the memory manager serves every request from an arena, whose
+blocks it counts as live workspace. The graphs of one loop never run at the same time, so they share
+the arena. Whatever else a graph uses, such as the tables of a plan, stays its owner's: the graph
+is stale once any of that has been freed or moved.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Hashable, Mapping
+from contextlib import closing
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from .array import DeviceArray
+from .errors import NotCapturable
+from .memory import Block, rounded
+from .nvidia.graphs import Capture, Graph
+from .sizes import bytes_text
+
+if TYPE_CHECKING:
+    from .context import GPUContext
+
+# Work that takes over other work's memory must wait for it, so a small graph reuses none.
+_MOST_BYTES_UNSHARED = 2**28
+_SHARE_OF_THE_LIMIT = 1 / 16
+
+T = TypeVar("T")
+
+
+class CapturedGraph:
+    def __init__(self, graph: Graph, borrowed: list[Block]) -> None:
+        self.launch, self.close = graph.launch, graph.close
+        self._borrowed = [(block, block.address) for block in borrowed]
+
+    @property
+    def is_stale(self) -> bool:
+        return any(block.address != address for block, address in self._borrowed)
+
+
+class GraphMemory:
+    """See Note [Graph memory]. `close` empties it, and it may then be used again."""
+
+    def __init__(self, gpu: GPUContext) -> None:
+        self._gpu = gpu
+        #: Closed with the memory. Each value has a `close`.
+        self.graphs: dict[Hashable, Any] = {}
+        self._named: dict[Hashable, DeviceArray] = {}
+        self._arena: defaultdict[int, list[DeviceArray]] = defaultdict(list)
+        self._held: list[DeviceArray] = []
+        self._bytes = 0
+
+    def buffer(self, name: Hashable, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
+        """The array of this name, which stays where it is. It starts as zeros."""
+        if name not in self._named:
+            array = self._take(int(np.prod(shape)) * dtype.itemsize)
+            self._gpu.zero(array)
+            self._named[name] = array.view(shape, dtype=dtype)
+        return self._named[name]
+
+    def arena_block(self, size: int, number: int) -> int:
+        """The address of one of the arena's blocks of this size."""
+        if number == len(self._arena[size]):
+            self._arena[size].append(self._take(size))
+        return self._arena[size][number].address
+
+    def survey(self, work: Callable[[], T]) -> T:
+        """Go through the work as a capture would, to learn what it allocates."""
+        with closing(Capture(self._gpu.driver, self._gpu.memory.allocation_of)) as capture:
+            return self._capture(capture, work, {})
+
+    def capture(
+        self, work: Callable[[], T], placed: Mapping[int, int], inputs: Collection[int]
+    ) -> tuple[CapturedGraph, T]:
+        """The graph of what `work` launches, and its result, which must hold no arrays.
+
+        `placed` has the address for some of its allocations, by their numbers from 0. `inputs` are
+        addresses that the caller answers for.
+        """
+        memory = self._gpu.memory
+        uses = {block.serial: block.uses for block in memory.resident()}
+        with closing(Capture(self._gpu.driver, memory.allocation_of)) as capture:
+            result = self._capture(capture, work, placed)
+            known = {*map(memory.allocation_of, inputs), *(a.block.address for a in self._held)}
+            named = capture.allocations
+            borrowed = [
+                block
+                for block in memory.resident()
+                if (block.uses != uses.get(block.serial) or block.address in named)
+                and block.address not in known
+            ]
+            return CapturedGraph(capture.graph(), borrowed), result
+
+    def close(self) -> None:
+        while self.graphs:
+            self.graphs.popitem()[1].close()
+        self._named.clear()
+        self._arena.clear()
+        self._bytes = 0
+        while self._held:
+            with self._held.pop():
+                pass
+
+    def _capture(self, capture: Capture, work: Callable[[], T], placed: Mapping[int, int]) -> T:
+        memory = self._gpu.memory
+        unshared = min(_MOST_BYTES_UNSHARED, int(_SHARE_OF_THE_LIMIT * memory.limit))
+        lender = _Lender(self, placed, unshared)
+        memory.collect()
+        try:
+            with memory.lending(lender), capture.running():
+                result = work()
+                memory.collect()
+        except BaseException:
+            self._call_in(lender)
+            raise
+        if self._call_in(lender):
+            raise NotCapturable("an algorithm keeps memory from one call to the next")
+        return result
+
+    def _call_in(self, lender: _Lender) -> bool:
+        """Take back what is still lent, in which nothing was ever computed, from its keepers."""
+        self._gpu.memory.collect()
+        kept = [block for block in lender.lent.values() if block.kind != "freed"]
+        if any(block.kind != "matrix" for block in kept):
+            self._gpu.plans.clear_but(self)
+        for block in kept:
+            if block.kind != "freed":
+                self._gpu.memory.free(block)
+        return bool(kept)
+
+    def _take(self, length: int) -> DeviceArray:
+        settings, size = self._gpu.settings, rounded(length)
+        for setting, asked in (("eager_above", size), ("cache_limit", self._bytes + size)):
+            if (most := getattr(settings, setting)) is not None and asked > most:
+                raise NotCapturable(f"a graph would keep {bytes_text(asked)}, over gpu.{setting}")
+        self._held.append(self._gpu.allocate(length, "workspace"))
+        self._bytes += size
+        return self._held[-1]
+
+
+class _Lender:
+    """Serves the allocations of one capture."""
+
+    def __init__(self, arena: GraphMemory, placed: Mapping[int, int], unshared: int) -> None:
+        self._arena, self._placed, self._unshared = arena, placed, unshared
+        self.lent: dict[int, Block] = {}
+        #: The number of each allocation so far, by its serial.
+        self.numbers: dict[int, int] = {}
+        self._taken: defaultdict[int, int] = defaultdict(int)
+        self._returned: defaultdict[int, deque[int]] = defaultdict(deque)
+
+    def lend(self, block: Block) -> int:
+        number = self.numbers[block.serial] = len(self.numbers)
+        self.lent[block.serial], size = block, block.size
+        if number in self._placed:
+            return self._placed[number]
+        if size > self._unshared and self._returned[size]:
+            return self._returned[size].popleft()
+        address = self._arena.arena_block(size, self._taken[size])
+        self._unshared -= size
+        self._taken[size] += 1
+        return address
+
+    def take_back(self, block: Block, address: int) -> None:
+        if (
+            self.lent.pop(block.serial, None) is not None
+            and self.numbers[block.serial] not in self._placed
+        ):
+            self._returned[block.size].append(address)
