@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from ..allocation import LONGEST_SIDE, fills_sparse
 from ..builtins import construction, random, tables
 from ..random import blocks, lcg, streams
 from ..session import Session
+from . import sparse_random
 from .calling import traits
 from .terms import added_up
 
@@ -137,7 +139,7 @@ def _(gpu: GPUContext, start: float, to: float, incr: float | None) -> Any:
 def draws_on_device(
     rows: int, cols: int, low: float, high: float, sparsity: float, pdf: str, mean: float
 ) -> bool:
-    """The host draws what is sequential: where zeros go, and Poisson counts."""
+    """Whether each cell can be drawn by itself, unlike where zeros go and Poisson counts."""
     stream = random.value_stream(pdf, low, high, mean)
     varies = low != high or isinstance(stream, streams.Normal)
     return sparsity == 1 and stream.jumps and rows * cols > 0 and varies
@@ -157,11 +159,14 @@ def _(
     mean: float,
     seed: Number,
 ) -> Any:
-    if not draws_on_device(rows, cols, low, high, sparsity, pdf, mean):
+    stream = random.value_stream(pdf, low, high, mean)
+    is_sparse = sparse_random.pays(gpu, stream, (rows, cols), sparsity)
+    if not (is_sparse or draws_on_device(rows, cols, low, high, sparsity, pdf, mean)):
         return NotImplemented
-    normal = isinstance(random.value_stream(pdf, low, high, mean), streams.Normal)
-    out = gpu.empty((rows, cols))
     seed = session.next_seed() if type(seed) is int and seed == random.NO_SEED else seed
+    if is_sparse:
+        return sparse_random.uniform(gpu, (rows, cols), sparsity, low, high, operator.index(seed))
+    normal, out = isinstance(stream, streams.Normal), gpu.empty((rows, cols))
     states = gpu.empty((-(-rows // blocks.BLOCK), -(-cols // blocks.BLOCK)), np.uint64)
     gpu.kernel(_SEED_BLOCKS)(1, 1, states, *passed(seed), states.size)
     gpu.kernel(_DRAW).over(out.size, out, states, out.size, cols, normal, low, high - low)

@@ -28,3 +28,13 @@ def test_the_gpu_makes_what_the_host_makes(any_gpu, expression):
         found = gpu.run(script, outputs=["R"])["R"]
         assert gpu.memory().peak >= found.nbytes
     np.testing.assert_allclose(found, dmlrt.run(script, outputs=["R"])["R"], atol=1e-12)
+
+
+@pytest.mark.parametrize(("rows", "cols", "sparsity"), [(2001, 1001, 0.002), (1003, 2050, 0.0004)])
+def test_a_sparse_rand_has_the_hosts_cells(any_gpu, monkeypatch, rows, cols, sparsity):
+    monkeypatch.setattr("dmlrt.instructions.gpu.sparse_random.pays", lambda *_: True)
+    script = f"R = rand(rows={rows}, cols={cols}, min=-2, max=3, sparsity={sparsity}, seed=8)"
+    with forced_gpu("double") as gpu:
+        found = gpu.run(script, outputs=["R"])["R"]
+        assert gpu.memory().peak >= found.data.nbytes > 0
+    assert (found != dmlrt.run(script, outputs=["R"])["R"]).nnz == 0

@@ -179,13 +179,15 @@ template <int ROWS, int COLS, int DOWN, int ACROSS, int DEPTH> struct Tile {
           b[step][j] = k < end ? __ldg(factors.b + (b_line[j] + k * b_step)) : 0;
       }
 #pragma unroll
-      for (int step = 0; step < DEPTH; step++)
+      for (int step = 0; step < DEPTH; step++) {
+        if (step && start + 4 * step >= end) break;
 #pragma unroll
         for (int i = 0; i < ROWS / 16; i++)
 #pragma unroll
           for (int j = 0; j < COLS / 8; j++)
             multiply_16x4x8(sums[i][j], narrowed(a[step][2 * i]), narrowed(a[step][2 * i + 1]),
                             narrowed(b[step][j]));
+      }
     }
 
     double* corner = shared + (set * HEIGHT + y) * PITCH + x + 2 * member;
