@@ -6,6 +6,9 @@ import functools
 import math
 import re
 
+from ...lang.signatures import Signature
+from ..cell_functions import CELL_FUNCTIONS
+
 #: These are in `native.maths`. Others of the C library are called one lane at a time.
 VECTORISED = ("exp", "log", "tanh", "pow", "sin", "cos", "fmin", "fmax")
 _CALLS = {
@@ -27,6 +30,11 @@ class _Untranslatable(Exception):
 
 
 @functools.cache
+def native_form(builtin: Signature) -> str | None:
+    function = CELL_FUNCTIONS.get(builtin)  # type: ignore[call-overload]
+    return function and native_expression(function.cuda)
+
+
 def native_expression(expression: str) -> str | None:
     """The same over `a`, `b` and `c`, which may be vectors. None if it has no translation."""
     tokens = ["", *reversed(_TOKEN.findall(expression))]

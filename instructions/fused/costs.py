@@ -2,15 +2,10 @@
 
 from __future__ import annotations
 
-import re
-
 from ...lang.fusion.groups import Group, Node, Role
-from ..cell_functions import CELL_FUNCTIONS
-from .c_expressions import native_expression
-from .stages import PRODUCTS, loop_width, places_read, width_of
+from .c_expressions import native_form
+from .stages import PRODUCTS, is_costly, loop_width, places_read, width_of
 
-#: A kernel is compiled for the very width of rows up to this.
-WIDEST_UNROLLED = 32
 # Beyond these, BLAS's packing of the factors repays itself.
 _WIDEST_PRODUCT = 64
 _MOST_CELLS_OF_FACTOR = 2**15
@@ -22,7 +17,6 @@ _MOST_COLUMNS_TO_INDEX = 2**24
 
 _CALL, _FUSED_CALL = 2_000, 12_000
 _CELL, _COSTLY_CELL, _ROW, _TERM, NON_ZERO = 0.6, 4.0, 6.0, 0.06, 1.5
-_COSTLY = re.compile(r"exp|log|sin|cos|tan|pow|sqrt")
 
 
 def can_fuse(group: Group) -> bool:
@@ -31,8 +25,7 @@ def can_fuse(group: Group) -> bool:
 
 def _suits(group: Group, node: Node) -> bool:
     if node.role is Role.CELL:
-        function = CELL_FUNCTIONS.get(node.builtin)  # type: ignore[call-overload]
-        return function is not None and native_expression(function.cuda) is not None
+        return native_form(node.builtin) is not None
     if node.role not in PRODUCTS:
         return "Index" not in node.builtin.name or group.cols <= _MOST_COLUMNS_TO_INDEX
     a = places_read(node)[0]
@@ -61,10 +54,8 @@ def _work_of_row(group: Group, node: Node) -> float:
         return _ROW if is_sparse else cols * (_CELL / 2 + _TERM * (node.shape or (1, 1))[1])
     if node.role is not Role.CELL:
         return cols * _CELL + _ROW * (cols > 1 and node.role is not Role.TOTAL)
-    is_square = node.builtin.name == "^" and node.operands[1] == (2,)
-    is_costly = not is_square and _COSTLY.search(CELL_FUNCTIONS[node.builtin].cuda)  # type: ignore[index]
     stretches = any(group.shape_of(each) not in (None, node.shape) for each in node.operands)
-    return cols * (_COSTLY_CELL if is_costly else _CELL) + _ROW * (stretches and cols > 1)
+    return cols * (_COSTLY_CELL if is_costly(node) else _CELL) + _ROW * (stretches and cols > 1)
 
 
 def saving(group: Group, work: float) -> float:

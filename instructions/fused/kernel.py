@@ -14,7 +14,7 @@ from ..values import Dense
 from . import folds
 from .layout import PADDING, Layout, is_mean, rounded_up
 from .reuse import is_spare
-from .source import Source
+from .source import kernel_of
 from .stages import flattened, has_products, loop_width, node_at
 
 _MERGES = {folds.MIN: np.minimum, folds.MAX: np.maximum}
@@ -31,9 +31,8 @@ class Kernel:
     def __init__(self, group: Group, dtype: np.dtype[Any], strided: bool, reuse: bool) -> None:
         self._group, self._dtype, self._strided = group, dtype, strided
         flat = None if strided else flattened(group)
-        self._layout = layout = Layout(flat or group, dtype.itemsize)
-        source = Source(layout, strided)
-        self._function, self._settings = source.function, source.settings
+        self._layout = layout = Layout(flat or group, dtype.itemsize, strided)
+        self._function, self._settings = kernel_of(layout)
         self._spreads = strided or any(form.sparse for form in group.inputs)
         self._no_buffers = np.empty(0, dtype)
         # A kernel with a product may give up halfway, and must then have left its operands alone.

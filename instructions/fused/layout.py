@@ -13,6 +13,7 @@ from .stages import PRODUCTS, Stage, loop_width, node_at, places_read, stages_of
 #: A multiple of any vector's lanes, and of a cache line.
 PADDING = 16
 _BYTES_OF_BLOCK = 2**14
+_CELLS_OF_ONE_LOOP = 2**9
 _LONG_ROW = 2**12
 _FOLDS = {
     "IndexMin": folds.INDEX_OF_MIN,
@@ -44,11 +45,13 @@ def is_mean(node: Node) -> bool:
 
 
 class Layout:
-    def __init__(self, group: Group, itemsize: int) -> None:
+    def __init__(self, group: Group, itemsize: int, strided: bool) -> None:
         self.group = group
+        #: Whether there may be gaps between the rows of the inputs.
+        self.strided = strided
         self.lanes = register_bytes() // itemsize
         self._is_double = itemsize == 8
-        self.stages = stages_of(group)
+        self.stages = stages_of(group, strided)
         self.stage_of = {place: at for at, each in enumerate(self.stages) for place in each.places}
         #: For each value, the last stage that reads it.
         self.last_read = {
@@ -92,6 +95,17 @@ class Layout:
         is_small = self.group.rows * width <= MOST_CELLS_ADDED_WIDE
         return folds.EXACT_SUM if is_long or is_small else folds.SUM
 
+    def adds_by_blocks(self, node: Node) -> bool:
+        """Whether a long sum takes each block's cells plainly, and compensates between blocks."""
+        is_long_sum = self.is_total(node) and self.fold(node) == folds.EXACT_SUM
+        width = loop_width(self.group, node)
+        return is_long_sum and width < _LONG_ROW and self.group.rows * width > MOST_CELLS_ADDED_WIDE
+
+    def lanes_in(self, stage: Stage) -> int:
+        """Two registers at a time keep the processor busy while each waits for its last step."""
+        is_long = stage.is_flat and self.block * stage.width >= 4 * self.lanes
+        return self.lanes * (2 if is_long else 1)
+
     def is_total(self, node: Node) -> bool:
         return node.shape in (None, (1, 1)) and node.role in (Role.TOTAL, Role.COLUMN_AGGREGATE)
 
@@ -105,7 +119,7 @@ class Layout:
     def _block(self, passed_on: list[int], itemsize: int) -> int:
         group = self.group
         if len(self.stages) == 1 and self.stages[0].width:
-            return group.rows
+            return max(1, _CELLS_OF_ONE_LOOP // self.stages[0].width)
         streamed = [
             form.shape[1]
             for form in group.inputs

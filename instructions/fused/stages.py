@@ -2,18 +2,27 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, NamedTuple
 
 from ...lang.fusion.groups import Constant, Group, Node, Role
+from .c_expressions import native_form
 
 PRODUCTS = (Role.PRODUCT, Role.CROSS_PRODUCT)
 _TURNED = {Role.ROW_AGGREGATE: Role.COLUMN_AGGREGATE, Role.COLUMN_AGGREGATE: Role.ROW_AGGREGATE}
 
 
+#: A kernel is compiled for the very width of rows up to this.
+WIDEST_UNROLLED = 32
+_COSTLY = re.compile(r"exp|log|sin|cos|tan|pow")
+
+
 class Stage(NamedTuple):
-    #: The width of a loop over cells, or None for a product, which is a stage by itself.
-    width: int | None
+    #: The width of a loop over cells, or 0 for a product, which is a stage by itself.
+    width: int
     places: list[int]
+    #: Whether the loop goes over a block as if it were one row.
+    is_flat: bool
 
 
 def node_at(group: Group, place: int) -> Node:
@@ -34,20 +43,49 @@ def loop_width(group: Group, node: Node) -> int:
     )
 
 
-def stages_of(group: Group) -> list[Stage]:
-    """Each node joins the first loop of its width in which its operands are at hand."""
+def is_costly(node: Node) -> bool:
+    if node.role is not Role.CELL or (node.builtin.name == "^" and node.operands[1] == Constant(2)):
+        return False
+    return bool(_COSTLY.search(native_form(node.builtin) or ""))
+
+
+def stages_of(group: Group, strided: bool) -> list[Stage]:
+    """Each node joins the first loop that suits it, and in which its operands are at hand.
+
+    Costly functions keep out of loops over narrow rows, which would leave their lanes idle.
+    """
     stages: list[Stage] = []
     ready_in: dict[int, int] = {}
+    stays_flat: set[int] = set()
     for place, node in enumerate(group.nodes, len(group.inputs)):
-        width = None if node.role in PRODUCTS else loop_width(group, node)
-        earliest = max((ready_in.get(each, 0) for each in places_read(node)), default=0)
-        fitting = (at for at in range(earliest, len(stages)) if width and stages[at].width == width)
-        at = next(fitting, len(stages))
+        width = 0 if node.role in PRODUCTS else loop_width(group, node)
+        is_flat = width == 1 or _ignores_rows(group, node, width, strided)
+        needs_flat = is_flat and width <= WIDEST_UNROLLED and is_costly(node)
+        at = max((ready_in.get(each, 0) for each in places_read(node)), default=0)
+        while at < len(stages) and not (
+            stages[at].width == width != 0
+            and (stages[at].is_flat or not needs_flat)
+            and (is_flat or at not in stays_flat)
+        ):
+            at += 1
         if at == len(stages):
-            stages.append(Stage(width, []))
-        stages[at].places.append(place)
+            stages.append(Stage(width, [], True))
+        stages[at] = Stage(width, [*stages[at].places, place], stages[at].is_flat and is_flat)
         ready_in[place] = at if node.role is Role.CELL else at + 1
+        if needs_flat:
+            stays_flat.add(at)
     return stages
+
+
+def _ignores_rows(group: Group, node: Node, width: int, strided: bool) -> bool:
+    return node.role in (Role.CELL, Role.TOTAL) and all(
+        group.shape_of(each) in (None, (1, 1))
+        or (
+            group.shape_of(each) == (group.rows, width)
+            and not (strided and each < len(group.inputs))
+        )
+        for each in places_read(node)
+    )
 
 
 def has_products(group: Group) -> bool:

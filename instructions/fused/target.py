@@ -12,7 +12,15 @@ from ..native.functions import Unavailable
 from ..session import Session
 from ..values import is_sparse
 from . import costs
-from .stages import flattened, has_products, places_read, turned, width_of, with_own_factors
+from .stages import (
+    WIDEST_UNROLLED,
+    flattened,
+    has_products,
+    places_read,
+    turned,
+    width_of,
+    with_own_factors,
+)
 
 if TYPE_CHECKING:
     from .kernel import Kernel
@@ -122,7 +130,7 @@ def _has_whole_rows(X: Any) -> bool:
 
 def _account(group: Group) -> str:
     """The same for groups that would share a kernel, or nearly."""
-    widest = group.cols if has_products(group) else costs.WIDEST_UNROLLED + 1
+    widest = group.cols if has_products(group) else WIDEST_UNROLLED + 1
     widths = [min(width_of(group, place), widest) for place in range(len(group.inputs))]
     calls = [(node.builtin.name, places_read(node)) for node in group.nodes]
     return repr((widths, calls, group.outputs))
