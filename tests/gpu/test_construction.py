@@ -36,5 +36,5 @@ def test_a_sparse_rand_has_the_hosts_cells(any_gpu, monkeypatch, rows, cols, spa
     script = f"R = rand(rows={rows}, cols={cols}, min=-2, max=3, sparsity={sparsity}, seed=8)"
     with forced_gpu("double") as gpu:
         found = gpu.run(script, outputs=["R"])["R"]
-        assert gpu.memory().peak >= found.data.nbytes > 0
-    assert (found != dmlrt.run(script, outputs=["R"])["R"]).nnz == 0
+        assert gpu.memory().peak >= 12 * np.count_nonzero(found) > 0
+    assert np.array_equal(found, dmlrt.run(script, outputs=["R"])["R"])
