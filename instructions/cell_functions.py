@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -75,7 +76,7 @@ def cellwise(
         infer=infer,
         inline=inline,
         gradient=gradient,
-    )(scalar or (lambda *numbers: float(numpy(*numbers))))
+    )(scalar or _on_doubles(name, numpy))
     record = builtin(
         form("matrix|double", "matrix"),
         aliases=aliases,
@@ -89,6 +90,21 @@ def cellwise(
     record.sparse(lambda *operands: sparse_cellwise(numpy, operands))
     CELL_FUNCTIONS[record] = CellFunction(name, len(names), numpy, cuda)
     return record
+
+
+def _on_doubles(name: str, numpy: Callable[..., Any]) -> Callable[..., float]:
+    """Python's own function is quicker, but raises where the result is not finite."""
+    quick = getattr(math, name, None) if isinstance(numpy, np.ufunc) else None
+    if quick is None or name in ("floor", "ceil"):  # which give ints
+        return lambda *numbers: float(numpy(*numbers))
+
+    def kernel(x: float) -> float:
+        try:
+            return quick(x)
+        except (ValueError, OverflowError):
+            return float(numpy(x))
+
+    return kernel
 
 
 def _dense_cellwise(function: Callable[..., Any], operands: Sequence[Any]) -> Any:

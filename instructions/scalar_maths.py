@@ -71,6 +71,9 @@ def remainder(a: Number, b: Number) -> Number:
 
 
 def power(a: Number, b: Number) -> float:
+    a, b = float(a), float(b)
+    if b == 2:
+        return a * a
     if abs(a) == 1 and not math.isfinite(b):
         return math.nan
     try:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
 from ..instructions.scalar_maths import to_int
@@ -11,6 +11,7 @@ from ..instructions.spelling import scalar_text
 from ..instructions.values import Value, kind_of
 from ..lang.checker import BOUND, convertible, not_a_number, wrong_kind, wrong_result
 from ..lang.errors import Fault
+from ..lang.ir import Statement
 from ..lang.types import INT_MAX, Kind
 
 DEEPEST_CALL = 50_000
@@ -24,6 +25,13 @@ _CASTS: dict[Kind, Callable[[Any], Any]] = {
     Kind.BOOLEAN: bool,
     Kind.STRING: scalar_text,
 }
+
+
+class FailedAt(Exception):
+    """Says where its cause arose, if one line of generated code ran many statements."""
+
+    def __init__(self, statement: Statement, operands: Sequence[Value] | None = None) -> None:
+        self.statement, self.operands = statement, operands
 
 
 def drive(call: DeepCall) -> Any:

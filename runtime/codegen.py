@@ -18,15 +18,19 @@ from ..lang.ownership import Ownership, can_be_unshared
 from ..lang.types import Kind
 from . import calls
 from .cell_shortcuts import cell_shortcut
+from .engine import Engine
 from .fusion.specialising import Specialiser
 from .lowering import Lowering, Namespace, taking
 from .parfor import Carried, run_parfor
 from .replay.watching import HotLoop
+from .scalar_loops.eligibility import is_scalar_loop
+from .scalar_loops.heat import PATIENCE, Nest
 
 
 class Linker(Protocol):
     """What the code of one function needs from the rest of its program."""
 
+    engine: Engine
     namespace: Namespace
     lowering: Lowering
 
@@ -74,6 +78,7 @@ class _Writer:
         # Code that runs once is not worth the time and memory that Python takes to compile more.
         self._repeats = function.definition is not None
         self._origin: ir.Statement | None = None
+        self._nest: Nest | None = None
 
     def _text(self, value: ir.Value) -> str:
         if value.literal:
@@ -335,8 +340,9 @@ class _Writer:
 
     def _while(self, loop: ir.While) -> None:
         self._enter(loop)
-        rounds = self._watch(loop, "")
-        with self._suite("while True:"):
+        is_scalar = self._is_scalar(loop)
+        rounds = "" if is_scalar else self._watch(loop, "")
+        with self._suite("while True:"), self._once_hot(loop, "") if is_scalar else nullcontext():
             self._replay(loop, rounds, "None", "_")
             self._block(loop.test)
             self._origin = loop
@@ -347,10 +353,37 @@ class _Writer:
         return f"{self._refer(calls.steps)}({_listed(self._texts(loop.operands))})"
 
     def _for(self, loop: ir.For, steps: str) -> None:
-        rounds, counter = self._watch(loop, steps), self._text(loop.variable)
+        counter = self._text(loop.variable)
+        if self._is_scalar(loop):
+            self._emit(f"{counter}_steps = {steps}")
+            bounds = f"{counter}, {counter}_steps[-1], {counter}_steps.step"
+            with self._suite(f"for {counter} in {counter}_steps:"), self._once_hot(loop, bounds):
+                self._round(loop)
+            return
+        rounds = self._watch(loop, steps)
         with self._suite(f"for {counter} in {f'{rounds}.counters' if rounds else steps}:"):
             self._replay(loop, rounds, counter, counter)
             self._round(loop)
+
+    def _is_scalar(self, loop: ir.Loop) -> bool:
+        return self._linker.engine.native_mode != "never" and is_scalar_loop(loop, self._ownership)
+
+    @contextmanager
+    def _once_hot(self, loop: ir.Loop, bounds: str) -> Iterator[None]:
+        """Each round of a scalar loop begins by asking whether machine code is to do the rest."""
+        outer = self._nest
+        self._nest = outer or Nest(self._linker.engine.native_mode == "at once")
+        nest, carried = self._refer(self._nest), ir.made_by(loop)
+        flags = [self._flag(v) if v in self._ownership.tracked else "False" for v in carried]
+        inputs = _listed(self._texts([*carried, *ir.captured(loop)])) + bounds
+        finish = f"{nest}.finish(s, {self._refer(loop)}, [{_listed(flags)}], {inputs})"
+        self._emit(f"{nest}.left -= {len(loop.body.statements) + 1}")
+        limit = -PATIENCE if outer else 0
+        with self._suite(f"if {nest}.left < {limit} and (done := {finish}) is not None:"):
+            self._emit(f"[{_listed(self._texts(carried))}], done = done, None")
+            self._emit("break")
+        yield
+        self._nest = outer
 
     def _watch(self, loop: ir.Loop, steps: str) -> str:
         """The variable that holds the loop's `Rounds`, or "" if it is never replayed."""

@@ -7,17 +7,18 @@ their frames still hold the operands.
 from __future__ import annotations
 
 import traceback
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby, zip_longest
 from types import FrameType
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from ..gpu.errors import GPUError
-from ..instructions.values import type_of
+from ..instructions.values import Value, type_of
 from ..lang import ir
 from ..lang.checker import operand_notes
 from ..lang.errors import DMLError, Fault, Span, error_at
+from .calls import FailedAt
 from .codegen import Generated
 
 _MOST_CALLS_SHOWN = 12
@@ -35,23 +36,24 @@ class _Active(NamedTuple):
 
 def explain_failure(error: Exception, generated: Mapping[str, Generated]) -> DMLError:
     """`generated` is keyed by the file names of the code objects."""
-    from .fusion.plans import running_statement
-
     active: list[_Active] = []
     for frame, line in traceback.walk_tb(error.__traceback__):
         if code := generated.get(frame.f_code.co_filename):
             active.append(_Active(code, code.origins[line - 1], frame))
-        elif active and (statement := running_statement(frame)):
-            active[-1] = active[-1]._replace(statement=statement)
+    traceback_of_run, operands = error.__traceback__, None
+    if isinstance(error, FailedAt):
+        active[-1] = active[-1]._replace(statement=error.statement)
+        operands, error = error.operands, cast(Exception, error.__cause__)
     # An entry point made for `eval` or for Python has no text of its own.
     active = [each for each in active if each.code.function.name] or active
     problem = as_dml_error(error).diagnostic
     if problem.span is None and active:
-        problem = replace(problem, span=active[-1].span, notes=_operands(active[-1]))
+        problem = replace(problem, span=active[-1].span, notes=_operands(active[-1], operands))
     failure = DMLError(replace(problem, notes=(*problem.notes, *_call_chain(active))))
     if not isinstance(error, Fault | DMLError | MemoryError | RecursionError):
         failure.__cause__ = error
     traceback.clear_frames(error.__traceback__)
+    traceback.clear_frames(traceback_of_run)
     return failure
 
 
@@ -71,12 +73,13 @@ def as_dml_error(error: Exception) -> DMLError:
     return error_at(None, f"internal error: {type(error).__name__}: {error}", hint)
 
 
-def _operands(active: _Active) -> tuple[str, ...]:
+def _operands(active: _Active, values: Sequence[Value] | None) -> tuple[str, ...]:
     statement = active.statement
     if statement is None or (isinstance(statement, ir.Apply) and statement.name == "stop"):
         return ()
-    held = active.frame.f_locals
-    values = [held.get(active.code.locals.get(operand, "")) for operand in statement.operands]
+    if values is None:
+        held = active.frame.f_locals
+        values = [held.get(active.code.locals.get(operand, "")) for operand in statement.operands]
     types = [
         operand.type if value is None else type_of(value)
         for operand, value in zip(statement.operands, values, strict=True)

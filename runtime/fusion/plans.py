@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from types import FrameType
 from typing import Any, NamedTuple
 
 from ...lang import ir
+from ...lang.errors import Fault
 from ...lang.fusion.operations import Operation, Operations
 from ...lang.fusion.planner import Step
 from ...lang.fusion.targets import FusedKernel
+from ..calls import FailedAt
 from ..host_kernels import Instruction
 
 
@@ -58,22 +59,25 @@ class Plan:
         """The region's outputs. It takes over the list of inputs, to let each go when it can."""
         values += self._other_slots
         value_at = values.__getitem__
-        for kernel, inputs, outputs, dying, calls in self._stages:
-            if kernel is not None:
+        try:
+            for kernel, inputs, outputs, dying, calls in self._stages:
                 call = calls[-1]
-                operands = list(map(value_at, inputs))
-                for slot in dying:
-                    values[slot] = None
-                made = kernel(session, operands)
-                fused = made is not NotImplemented
-                _store(values, outputs if fused else inputs, made if fused else operands)
-                del made, operands
-                if fused:
-                    continue
-            for call in calls:
-                values[call.result] = call.instruction(session, *map(value_at, call.arguments))
-                for slot in call.dying:
-                    values[slot] = None
+                if kernel is not None:
+                    operands = list(map(value_at, inputs))
+                    for slot in dying:
+                        values[slot] = None
+                    made = kernel(session, operands)
+                    fused = made is not NotImplemented
+                    _store(values, outputs if fused else inputs, made if fused else operands)
+                    del made, operands
+                    if fused:
+                        continue
+                for call in calls:
+                    values[call.result] = call.instruction(session, *map(value_at, call.arguments))
+                    for slot in call.dying:
+                        values[slot] = None
+        except (Fault, MemoryError) as error:
+            raise FailedAt(call.origin) from error
         results = list(map(value_at, self._outputs))
         values.clear()
         return results
@@ -82,9 +86,3 @@ class Plan:
 def _store(values: list[Any], slots: list[int], given: Sequence[Any]) -> None:
     for slot, value in zip(slots, given, strict=True):
         values[slot] = value
-
-
-def running_statement(frame: FrameType) -> ir.Statement | None:
-    """If the frame is that of a plan, the statement that it has come to."""
-    call = frame.f_locals.get("call") if frame.f_code is Plan.run.__code__ else None
-    return call.origin if call else None

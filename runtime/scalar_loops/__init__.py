@@ -1,0 +1,1 @@
+"""Hot loops over numbers and single cells, as machine code."""
