@@ -23,6 +23,7 @@ from ..native.language import (
     iota,
     lanes_of,
     load,
+    rolled,
     scratch,
     store,
     sum_of,
@@ -62,7 +63,7 @@ def _interleave(
 ) -> None:
     lane = iota(lanes_of(work))
     starts = min(lane, images - 1) * pitch
-    for at in range(count):
+    for at in rolled(count):
         store(work, places[at], where(lane < images, gather(source + at, starts), 0.0))
 
 
@@ -70,7 +71,7 @@ def _interleave(
 def _separate(
     images: int, pitch: int, count: int, work: Array, places: Array, target: Array
 ) -> None:
-    for at in range(count):
+    for at in rolled(count):
         cells = work + places[at]
         # Lanes without an image go first, to a place that a real one then overwrites.
         for lane in unrolled(lanes_of(work) - 1, -1, -1):
@@ -103,13 +104,13 @@ def _weigh(
     width = lanes_of(work)
     sums, right = scratch(tile[0] * tile[1], zeros_like(W)), scratch(tile[1], zeros_like(W))
     offsets = scratch(tile[1], 0)
-    for left in range(0, cols, tile[1]):
+    for left in rolled(0, cols, tile[1]):
         for j in unrolled(tile[1]):
             offsets[j] = sources[min(left + j, cols - 1)]
-        for top in range(0, rows, tile[0]):
+        for top in rolled(0, rows, tile[0]):
             for i in unrolled(tile[0] * tile[1]):
                 sums[i] = zeros_like(W)
-            for k in range(depth):
+            for k in rolled(depth):
                 for j in unrolled(tile[1]):
                     right[j] = load(work + offsets[j], steps[k], width)
                 for i in unrolled(tile[0]):
@@ -183,15 +184,15 @@ def _add_correlations(
     width = lanes_of(work)
     sums, right = scratch(tile[0] * tile[1], zeros_like(dW)), scratch(tile[1], zeros_like(dW))
     rows, cols = scratch(tile[0], 0), scratch(tile[1], 0)
-    for top in range(0, filter_count, tile[0]):
+    for top in rolled(0, filter_count, tile[0]):
         for i in unrolled(tile[0]):
             rows[i] = filters[min(top + i, filter_count - 1)]
-        for left in range(0, tap_count, tile[1]):
+        for left in rolled(0, tap_count, tile[1]):
             for j in unrolled(tile[1]):
                 cols[j] = taps[min(left + j, tap_count - 1)]
             for i in unrolled(tile[0] * tile[1]):
                 sums[i] = zeros_like(dW)
-            for p in range(pixel_count):
+            for p in rolled(pixel_count):
                 for j in unrolled(tile[1]):
                     right[j] = load(work + windows[p], cols[j], width)
                 for i in unrolled(tile[0]):

@@ -1,42 +1,96 @@
-"""Products of dense matrices of which one side is short."""
+"""Products of dense matrices that are narrow, or of middling size.
+
+BLAS's threads work in lockstep, so all of them wait if one is woken late or loses its core. That
+takes longer than such a product does. Here no part waits for another.
+"""
 
 from __future__ import annotations
 
 import numpy as np
 
 from ..native.functions import native, parts_for, share
-from ..native.language import Array, Strided, lanes_of
+from ..native.language import (
+    Array,
+    Constant,
+    Strided,
+    gather,
+    iota,
+    lanes_of,
+    load,
+    prefetch,
+    rolled,
+    store,
+)
 from ..session import Session
 from ..values import Dense
-from .tiles import TILE_ROWS, lanes, multiply, panels, round_up
+from .tiles import TILE_ROWS, aligned, lanes, multiply, round_up
 
-# Beyond this many columns, BLAS has enough work for each cell that it copies.
-_NARROW = 64
-# A factor or a result that is visited again and again must stay in a core's own cache.
-_CELLS_IN_CACHE = 2**16
-_CELLS_OF_SLAB = 2**12
+# A block of the right factor, or a result that is added to again and again, stays in a core's own
+# cache. So does a slab of both factors in its fastest one.
+_CELLS_OF_BLOCK, _CELLS_OF_SLAB = 2**15, 2**12
+_WIDEST_BLOCK = 64
 _FEWEST_SLAB_ROWS = 32
+_MOST_SUMS = 32
+_ROWS_AHEAD = 8
+_PARTS_OF_THREAD = 4
 _NANOSECONDS_OF_TERM = 0.05
+# BLAS has less to prepare for a shorter product, and is quicker on a longer one that is wide.
+_SHORTEST, _LONGEST = 20e3, 3e6
 
 
 @native
-def _by_rows(
+def _place(k: int, col: int, depth: int, panel: Constant) -> int:
+    return (col // panel * depth + k) * panel + col % panel
+
+
+@native
+def _pack(depth: int, cols: int, B: Array, b_step: int, b_col: int, block: Array) -> None:
+    """As `panels`."""
+    width = lanes_of(B)
+    if b_col == 1:
+        for k in rolled(depth):
+            for left in rolled(0, cols, width):
+                prefetch(B, (k + _ROWS_AHEAD) * b_step + left)
+                cells = load(B, k * b_step + left, width, cols - left)
+                store(block, _place(k, left, depth, 2 * width), cells)
+        return
+    for left in rolled(0, cols, width):
+        starts = min(iota(width) + left, cols - 1) * b_col
+        for k in rolled(depth):
+            store(block, _place(k, left, depth, 2 * width), gather(B + k * b_step, starts))
+
+
+@native
+def _by_blocks(
     part: int,
     parts: int,
+    seat: int,
     rows: int,
     cols: int,
     depth: int,
+    across: int,
     A: Strided,
     a_row: int,
     a_step: int,
-    B: Array,
+    B: Strided,
+    b_step: int,
+    b_col: int,
     C: Array,
+    blocks: Array,
 ) -> None:
-    first, last = share(part, parts, (rows + TILE_ROWS - 1) // TILE_ROWS)
-    top, step = first * TILE_ROWS, 2 * lanes_of(C)
-    height = min(last * TILE_ROWS, rows) - top
-    a, c = A + top * a_row, C + top * cols
-    multiply(height, cols, depth, a, a_row, a_step, B, step, depth * step, c, False)
+    """Each part has a rectangle of the result, and `across` of them lie side by side."""
+    panel, block = 2 * lanes_of(C), blocks + seat * _CELLS_OF_BLOCK
+    top, bottom = share(part // across, parts // across, (rows + TILE_ROWS - 1) // TILE_ROWS)
+    first, last = share(part % across, across, (cols + panel - 1) // panel)
+    height = min(bottom * TILE_ROWS, rows) - top * TILE_ROWS
+    most = _CELLS_OF_BLOCK // min((cols + panel - 1) // panel * panel, _WIDEST_BLOCK)
+    for left in rolled(first * panel, last * panel, _WIDEST_BLOCK):
+        width = min(min(left + _WIDEST_BLOCK, last * panel), cols) - left
+        for k in rolled(0, depth, most):
+            count = min(most, depth - k)
+            a, c = A + top * TILE_ROWS * a_row + k * a_step, C + top * TILE_ROWS * cols + left
+            _pack(count, width, B + k * b_step + left * b_col, b_step, b_col, block)
+            multiply(True, height, width, count, a, a_row, a_step, block, 0, c, cols, k > 0)
 
 
 @native
@@ -55,42 +109,52 @@ def _by_depth(
     sums: Array,
 ) -> None:
     first, last = share(part, parts, depth)
-    c, panel = sums + part * rows * cols, 2 * lanes_of(sums)
+    c = sums + part * rows * cols
     for k in range(first, last, slab):
         a, b, count = A + k * a_step, B + k * b_step, min(slab, last - k)
-        multiply(rows, cols, count, a, a_row, a_step, b, b_step, panel, c, k > first)
+        multiply(False, rows, cols, count, a, a_row, a_step, b, b_step, c, cols, k > first)
 
 
 def product(session: Session, A: Dense, B: Dense) -> Dense | None:
     (rows, depth), cols = A.shape, B.shape[1]
+    time = rows * cols * (depth + 8) * _NANOSECONDS_OF_TERM
+    is_narrow = min(rows, cols, depth) <= _WIDEST_BLOCK // 2 or max(rows, cols) <= 2 * _WIDEST_BLOCK
+    if time < _SHORTEST or (time > _LONGEST and not is_narrow):
+        return None
     if min(rows, cols) < 2 or not depth or A.dtype != B.dtype:
         return None
-    time = rows * cols * depth * _NANOSECONDS_OF_TERM
-    if depth > max(rows, cols):
-        suits = min(rows, cols) <= _NARROW and rows * cols <= _CELLS_IN_CACHE
-        if suits and A.strides[0] == B.strides[1] == A.itemsize:
-            return (
-                _over_depth(session, A, B, time) if session.native.pays(_by_depth, time) else None
-            )
-    if rows < cols and rows <= _NARROW < cols and B.strides[0] == B.itemsize:
-        turned = product(session, B.T, A.T)
-        return None if turned is None else turned.T
-    suits = cols <= _NARROW and B.size <= _CELLS_IN_CACHE and A.strides[1] == A.itemsize
-    if not suits or not session.native.pays(_by_rows, time):
+    is_deep = depth > max(rows, cols) and rows * cols <= _CELLS_OF_BLOCK
+    if is_deep and _by_row(B) and (_by_row(A.T) or rows <= 2 * TILE_ROWS):
+        return (
+            _over_depth(session, A, B, time) if session.native.pays(_by_depth, time / 4) else None
+        )
+    if not session.native.pays(_by_blocks, time / 4):
         return None
-    C = np.empty((rows, cols), A.dtype)
-    parts = parts_for(time)
-    _by_rows.parallel(session.threads, parts, rows, cols, depth, A, *_strides(A), panels(B), C)
+    if rows <= _WIDEST_BLOCK < cols and _by_row(B.T):
+        return _over_blocks(session, B.T, A.T, time).T
+    return _over_blocks(session, A, B, time)
+
+
+def _over_blocks(session: Session, A: Dense, B: Dense, time: float) -> Dense:
+    (rows, depth), cols = A.shape, B.shape[1]
+    # A cell's terms are added in one order however the parts are cut.
+    parts = parts_for(time, most=_PARTS_OF_THREAD * session.threads)
+    across = min(parts, -(-cols // (_WIDEST_BLOCK // 2)))
+    down = max(1, min(parts // across, rows // (4 * TILE_ROWS)))
+    threads = min(session.threads, down * across)
+    C, blocks = np.empty((rows, cols), A.dtype), aligned(threads * _CELLS_OF_BLOCK, A.dtype)
+    operands = A, *_strides(A), B, *_strides(B), C, blocks
+    _by_blocks.parallel(threads, down * across, rows, cols, depth, across, *operands)
     return C
 
 
 def _over_depth(session: Session, A: Dense, B: Dense, time: float) -> Dense:
     """`t(X) %*% Y`: each part adds up the products of its slabs of rows."""
     (rows, depth), cols, width = A.shape, B.shape[1], 2 * lanes(A.dtype)
-    if _padded(cols, rows, width) < _padded(rows, cols, width):
+    if _by_row(A.T) and _padded(cols, rows, width) < _padded(rows, cols, width):
         return np.ascontiguousarray(_over_depth(session, B.T, A.T, time).T)
     slab = max(_FEWEST_SLAB_ROWS, _CELLS_OF_SLAB // (rows + cols))
-    parts = parts_for(time, most=max(1, min(depth // (4 * slab), 32)))
+    parts = parts_for(time, most=max(1, min(depth // (4 * slab), _MOST_SUMS)))
     sums = np.empty((parts, rows, cols), A.dtype)
     operands = A, *_strides(A), B, _strides(B)[0], sums
     _by_depth.parallel(session.threads, parts, rows, cols, depth, slab, *operands)
@@ -99,6 +163,10 @@ def _over_depth(session: Session, A: Dense, B: Dense, time: float) -> Dense:
 
 def _padded(rows: int, cols: int, width: int) -> int:
     return round_up(rows, TILE_ROWS) * round_up(cols, width)
+
+
+def _by_row(X: Dense) -> bool:
+    return X.strides[1] == X.itemsize
 
 
 def _strides(X: Dense) -> tuple[int, int]:

@@ -9,7 +9,7 @@ import numpy as np
 from ...gpu.images.specs import PoolingSpec
 from ..images.layout import as_matrix, new_batch
 from ..native.functions import NativeFunction, native, parts_for, share
-from ..native.language import Array, Real, real, where
+from ..native.language import Array, Real, real
 from ..session import Session
 from ..values import Dense
 
@@ -20,25 +20,30 @@ _BACKWARD = False
 
 
 @native
-def _peak(x: Array, rows: int, cols: int, pitch: int) -> tuple[Real, int]:
-    """The largest cell, or else NaN, and where it first occurs."""
-    best, place = x[0], 0
+def _peak(x: Array, rows: int, cols: int, pitch: int) -> Real:
+    best, has_nan = real(-math.inf), False
     for row in range(rows):
         for at in range(row * pitch, row * pitch + cols):
-            wins = ~(x[at] <= best) & (best == best)
-            best, place = where(wins, x[at], best), where(wins, at, place)
-    return best, place
+            best, has_nan = max(x[at], best), has_nan | math.isnan(x[at])
+    return math.nan if has_nan else best
 
 
 @native
 def _maximum(x: Array, dx: Array, y: Array, rows: int, cols: int, pitch: int, taps: Real) -> None:
-    y[0] = _peak(x, rows, cols, pitch)[0] if rows > 0 and cols > 0 else real(-math.inf)
+    y[0] = _peak(x, rows, cols, pitch)
 
 
 @native
 def _route(x: Array, dx: Array, dy: Array, rows: int, cols: int, pitch: int, taps: Real) -> None:
-    if rows > 0 and cols > 0:
-        dx[_peak(x, rows, cols, pitch)[1]] += dy[0]
+    """Counting the cells before the first peak takes no branch, which nothing could foresee."""
+    best, is_before, place = _peak(x, rows, cols, pitch), 1, 0
+    for row in range(rows):
+        for col in range(cols):
+            cell = x[row * pitch + col]
+            is_before &= (cell != best) & (cell == cell)
+            place += is_before * (1 if col + 1 < cols else pitch - col)
+    if not is_before:
+        dx[place] += dy[0]
 
 
 @native

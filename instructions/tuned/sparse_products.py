@@ -12,6 +12,7 @@ from ..native.language import (
     fma,
     lanes_of,
     load,
+    rolled,
     scratch,
     store,
     sum_of,
@@ -25,40 +26,10 @@ from .tiles import aligned, lanes, round_up, store_some, zeros_like
 # A dense row is cut into panels of this many vectors, and a last one of `_TAIL`.
 _PANEL = 4
 _TAIL = 1
-_WINDOW = 256
-_LONG_ROW = 31
 # Each part of a transposed product clears and adds a result of its own, which this many stored
 # cells for each of the result's rows must repay.
 _CELLS_FOR_OWN_RESULT = 16
 _MOST_OWN_RESULTS = 16
-
-
-@native
-def _row_times_vector(start: int, stop: int, values: Array, columns: Array, x: Array) -> float:
-    even, odd = 0.0, 0.0
-    at = start
-    while at + 1 < stop:
-        even = fma(values[at], x[columns[at]], even)
-        odd = fma(values[at + 1], x[columns[at + 1]], odd)
-        at += 2
-    if at < stop:
-        even = fma(values[at], x[columns[at]], even)
-    return even + odd
-
-
-@native
-def _order_by_length(count: int, starts: Array, order: Array) -> None:
-    places = scratch(_LONG_ROW + 2, 0)
-    for length in range(_LONG_ROW + 2):
-        places[length] = 0
-    for row in range(count):
-        places[min(starts[row + 1] - starts[row], _LONG_ROW) + 1] += 1
-    for length in range(_LONG_ROW):
-        places[length + 1] += places[length]
-    for row in range(count):
-        length = min(starts[row + 1] - starts[row], _LONG_ROW)
-        order[places[length]] = row
-        places[length] += 1
 
 
 @native
@@ -72,16 +43,12 @@ def _times_vector(
     x: Array,
     y: Array,
 ) -> None:
-    """Neighbouring rows go in the order of their lengths, so that the processor foresees where
-    each ends. On short, uneven rows a wrong guess costs more than the row."""
     first, last = row_share(part, parts, rows, starts)
-    order = scratch(_WINDOW, 0)
-    for top in range(first, last, _WINDOW):
-        count = min(_WINDOW, last - top)
-        _order_by_length(count, starts + top, order)
-        for place in range(count):
-            row = top + order[place]
-            y[row] = _row_times_vector(starts[row], starts[row + 1], values, columns, x)
+    for row in rolled(first, last):
+        total = 0.0
+        for at in rolled(starts[row], starts[row + 1]):
+            total += values[at] * x[columns[at]]
+        y[row] = total
 
 
 @native
@@ -99,7 +66,7 @@ def _gather_panel(
     sums = scratch(vectors, zeros_like(D))
     for j in unrolled(vectors):
         sums[j] = zeros_like(D)
-    for at in range(count):
+    for at in rolled(count):
         row = D + columns[at] * width
         for j in unrolled(vectors):
             wanted = rest - j * step if j == vectors - 1 else step
@@ -126,7 +93,7 @@ def _times_matrix(
     for row in range(first, last):
         start, count, y = starts[row], starts[row + 1] - starts[row], Y + row * width
         cells, places = values + start, columns + start
-        for left in range(0, whole, panel):
+        for left in rolled(0, whole, panel):
             _gather_panel(_PANEL, count, cells, places, D + left, width, panel, y + left)
         _gather_panel(_TAIL, count, cells, places, D + whole, width, width - whole, y + whole)
 
@@ -149,8 +116,8 @@ def _transposed_times_vector(
         y[col] = 0
     for row in range(first, last):
         factor = x[row]
-        for at in range(starts[row], starts[row + 1]):
-            y[columns[at]] = fma(values[at], factor, y[columns[at]])
+        for at in rolled(starts[row], starts[row + 1]):
+            y[columns[at]] += values[at] * factor
 
 
 @native
@@ -168,7 +135,7 @@ def _scatter_panel(
     factors = scratch(vectors, zeros_like(Y))
     for j in unrolled(vectors):
         factors[j] = load(source, j * step, step, rest - j * step)
-    for at in range(count):
+    for at in rolled(count):
         value, row = values[at], Y + columns[at] * stride
         for j in unrolled(vectors):
             store(row, j * step, fma(value, factors[j], load(row, j * step, step)))
@@ -196,7 +163,7 @@ def _transposed_times_matrix(
     for row in range(first, last):
         start, count, d = starts[row], starts[row + 1] - starts[row], D + row * width
         cells, places = values + start, columns + start
-        for left in range(0, whole, panel):
+        for left in rolled(0, whole, panel):
             _scatter_panel(_PANEL, count, cells, places, d + left, panel, Y + left, stride)
         _scatter_panel(_TAIL, count, cells, places, d + whole, width - whole, Y + whole, stride)
 
@@ -221,9 +188,9 @@ def _dots(
         u = U + row * width
         for j in unrolled(_TAIL):
             tail[j] = load(u, whole + j * step, step, width - whole - j * step)
-        for at in range(starts[row], starts[row + 1]):
+        for at in rolled(starts[row], starts[row + 1]):
             v, total = V + columns[at] * width, zeros_like(U)
-            for left in range(0, whole, step):
+            for left in rolled(0, whole, step):
                 total = fma(load(u, left, step), load(v, left, step), total)
             for j in unrolled(_TAIL):
                 wanted = width - whole - j * step if j == _TAIL - 1 else step

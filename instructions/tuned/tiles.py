@@ -17,6 +17,8 @@ from ..native.language import (
     fma,
     lanes_of,
     load,
+    prefetch,
+    rolled,
     scratch,
     splat,
     store,
@@ -52,7 +54,7 @@ def panels(B: Dense) -> Dense:
     packed = aligned(depth * round_up(cols, width), B.dtype).reshape(-1, depth, width)
     packed[:whole] = B[:, : cols - rest].reshape(depth, whole, width).swapaxes(0, 1)
     if rest:
-        packed[whole, :, :rest] = B[:, cols - rest :]
+        packed[whole, :, :rest], packed[whole, :, rest:] = B[:, cols - rest :], 0
     return packed
 
 
@@ -73,6 +75,7 @@ def store_some(cells: Array, at: int, vector: Lanes, count: int) -> None:
 @native
 def _tile(
     vectors: Constant,
+    packed: Constant,
     rows: int,
     cols: int,
     depth: int,
@@ -90,10 +93,16 @@ def _tile(
     for i in unrolled(TILE_ROWS * vectors):
         sums[i] = zeros_like(C)
     right = scratch(vectors, zeros_like(C))
-    for k in range(depth):
+    # The next tile is below this one if A is laid out by rows, and else in the next slab.
+    ahead = TILE_ROWS * a_row if a_step == 1 else depth * a_step
+    pace = TILE_ROWS if a_step == 1 else a_step
+    for k in rolled(depth):
+        prefetch(A, ahead + k * pace)
+        if not packed:
+            prefetch(B, (depth + k) * b_step)
         for j in unrolled(vectors):
             at = k * b_step + j * width
-            if j == vectors - 1:
+            if j == vectors - 1 and not packed:
                 right[j] = load(B, at, width, cols - j * width)
             else:
                 right[j] = load(B, at, width)
@@ -112,6 +121,7 @@ def _tile(
 
 @native(inlines=False)
 def multiply(
+    packed: Constant,
     rows: int,
     cols: int,
     depth: int,
@@ -120,28 +130,28 @@ def multiply(
     a_step: int,
     B: Array,
     b_step: int,
-    b_panel: int,
     C: Array,
+    c_row: int,
     adds: bool,
 ) -> None:
-    """Set C, whose rows adjoin, to A times B, or add that to it. Strides are in cells: a step is
-    along the depth, and a panel is as many columns as a tile has."""
+    """Set C to A times B, or add that to it. Strides are in cells, and a step is along the
+    depth. A B that is `packed` comes from `panels`, and needs no stride."""
     width = lanes_of(C)
-    for top in range(0, rows, TILE_ROWS):
+    step = 2 * width if packed else b_step
+    for top in rolled(0, rows, TILE_ROWS):
         height, a, b = rows - top, A + top * a_row, B
-        for left in range(0, cols, 2 * width):
-            rest, c = cols - left, C + top * cols + left
+        for left in rolled(0, cols, 2 * width):
+            rest, c = cols - left, C + top * c_row + left
             if rest > width:
-                _tile(2, height, rest, depth, a, a_row, a_step, b, b_step, c, cols, adds)
+                _tile(2, packed, height, rest, depth, a, a_row, a_step, b, step, c, c_row, adds)
             else:
-                _tile(1, height, rest, depth, a, a_row, a_step, b, b_step, c, cols, adds)
-            b += b_panel
+                _tile(1, packed, height, rest, depth, a, a_row, a_step, b, step, c, c_row, adds)
+            b += depth * step if packed else 2 * width
 
 
 @native
 def multiply_panels(
     rows: int, cols: int, depth: int, A: Array, B: Array, C: Array, adds: bool
 ) -> None:
-    """The same for an A whose rows adjoin, and a B from `panels`."""
-    step = 2 * lanes_of(C)
-    multiply(rows, cols, depth, A, depth, 1, B, step, depth * step, C, adds)
+    """The same for a packed B, where the rows of A and of C adjoin."""
+    multiply(True, rows, cols, depth, A, depth, 1, B, 0, C, cols, adds)

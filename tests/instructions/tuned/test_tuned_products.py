@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -17,16 +19,29 @@ def uneven(random, rows, cols, dtype, index=np.int32):
     return S
 
 
+@pytest.fixture(autouse=True)
+def short_products_count(monkeypatch):
+    monkeypatch.setattr(dense_products, "_SHORTEST", 0)
+
+
+def layouts(X):
+    """By row, by column, backwards with gaps, and one row repeated."""
+    wide = np.repeat(X[::-1], 2, axis=1)
+    return X, np.asfortranarray(X), wide[::-1, ::2], np.broadcast_to(X[0], X.shape)
+
+
 @each_precision
-@pytest.mark.parametrize("rows", [7, 601, 5000])
-@pytest.mark.parametrize(("depth", "cols"), [(1, 2), (3, 5), (7, 8), (6, 13), (5, 33)])
-def test_a_tall_matrix_times_a_narrow_one(dtype, rows, depth, cols):
+@pytest.mark.parametrize(
+    "sizes",
+    [(2, 1, 2), (7, 3, 5), (601, 7, 8), (5000, 6, 13), (50, 700, 131), (3, 90, 999), (9, 5000, 3)],
+)
+def test_dense_products_in_any_layout(dtype, sizes):
     random = np.random.default_rng(0)
-    A = random.standard_normal((rows, depth + 2)).astype(dtype)[:, 1:-1]
-    B = random.standard_normal((cols, depth)).astype(dtype).T
-    assert_close(dense_products.product(session(dtype), A, B), A @ B)
-    if rows > 100:
-        assert_close(dense_products.product(session(dtype), B.T, A.T), B.T @ A.T)
+    factors = (random.standard_normal(shape).astype(dtype) for shape in (sizes[:2], sizes[1:]))
+    for A, B in itertools.product(*map(layouts, factors)):
+        results = [dense_products.product(session(dtype, threads), A, B) for threads in (1, 3)]
+        assert_close(results[0], A @ B)
+        np.testing.assert_array_equal(*results)
 
 
 @each_precision
