@@ -49,13 +49,12 @@ class LayerFiles(Files):
         text = module.source.text
         for statement in reversed(module.script.statements):
             if isinstance(statement, syntax.Import):
-                line = ""
+                path = "."  # for setwd, which the paths of the imports have taken in already
                 if prefix := statement.prefix:
                     path, other = module.imports[prefix].path, module.imported[prefix]
                     if not other.in_library and not _is_shipped(other):
                         path = self._copy(other, (*sourced_by, module))
-                    line = f'source("{path}") as {prefix}'
-                text = text[: statement.start] + line + text[statement.end :]
+                text = f'{text[: statement.start]}"{path}"{text[statement.end :]}'
         # Named by content, a copy is never taken for another file, and copying it changes nothing.
         stem = _HASH.sub("", os.path.splitext(os.path.basename(module.key))[0])
         name = re.sub(r"[^A-Za-z0-9_-]", "_", stem)[:40] + ending_for(text)

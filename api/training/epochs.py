@@ -21,14 +21,14 @@ from .execution import Functions
 from .fitting import Examples
 from .folder import BEST, LATEST, RunFolder
 from .progress import Silent, figures_text
-from .script import Recipe
+from .recipe import Recipe
 
 _STRETCH_SECONDS = 0.25
 _MOST_GROWTH = 8
 #: Within an epoch. Its end is saved too, unless saving would take over a tenth of the time.
-SECONDS_BETWEEN_SAVES = 30.0
+_SECONDS_BETWEEN_SAVES = 30.0
 #: Training goes on for so many times as long as it took to fetch its state, or to save it.
-WORK_PER_PAUSE = 10.0
+_WORK_PER_PAUSE = 10.0
 
 
 class Diverged(Fault):
@@ -104,13 +104,13 @@ class Loop:
             self.latest = replace(
                 before, weights=weights, moments=moments, batch=last, total=total, seconds=seconds
             )
-            wanted = max(_STRETCH_SECONDS, WORK_PER_PAUSE * (now - trained))
+            wanted = max(_STRETCH_SECONDS, _WORK_PER_PAUSE * (now - trained))
             fitting = round((last - before.batch) * wanted / (now - started))
             self._stretch = min(max(fitting, 1), _MOST_GROWTH * self._stretch, batches)
             rows = self._recipe.rows_in(last)
             epoch = self._epoch_text(before.epoch + 1)
             self._progress.advance(self._step(self.latest), epoch, total / rows, rows / seconds)
-            self._save_after(SECONDS_BETWEEN_SAVES)
+            self._save_after(_SECONDS_BETWEEN_SAVES)
 
     def _finish_epoch(self, held_out: tuple[Value, Value] | None) -> None:
         state, recipe, functions = self.latest, self._recipe, self._functions
@@ -138,7 +138,7 @@ class Loop:
             raise Diverged(f"{what} became {became} in {where}", hint)
 
     def _save_after(self, seconds: float) -> None:
-        if time.monotonic() - self._saved_at >= max(seconds, WORK_PER_PAUSE * self._saving_took):
+        if time.monotonic() - self._saved_at >= max(seconds, _WORK_PER_PAUSE * self._saving_took):
             self._save()
 
     def _save(self) -> None:

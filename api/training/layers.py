@@ -5,21 +5,26 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Any, TypeAlias
 
 from ..gpu.images.activation_modes import ACTIVATION_MODES
 from .declarations import Choice, Declaration, Flag, Json, ListOf, Number, Problem, Table, Whole
+from .dml_text import Code
 
 #: Of one row: (features,), (steps, features) or (channels, height, width).
 Shape: TypeAlias = tuple[int, ...]
 
 
-class Code(str):
-    """An argument that is DML already, and no string."""
+class Supplied(Enum):
+    """An argument whose value only the script knows."""
+
+    TRAINING = auto()
+    #: One of its own for each layer and step.
+    SEED = auto()
 
 
-#: Arguments whose values the script knows: whether it trains, and a seed for the layer and step.
-TRAINING, SEED = Code("training"), Code("seed")
+TRAINING, SEED = Supplied
 
 
 @dataclass(frozen=True)

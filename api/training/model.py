@@ -21,7 +21,8 @@ from .execution import Functions, for_predicting
 from .folder import BEST, LATEST, Record, RunFolder, write_file
 from .network import fit_network
 from .reading import note, rows_of
-from .script import Recipe, prediction_script
+from .recipe import Recipe
+from .script import prediction_script
 
 PREDICTION = "prediction"
 

@@ -85,7 +85,7 @@ def _input_shape(keys: Json, preparation: Preparation) -> Shape:
         text = [each.column for each in preparation.features if isinstance(each, Category)]
         raise Problem(
             ("data", "shape"),
-            f"data.shape, {shape_text(shape)}, holds {math.prod(shape)} values, but a row has {width}",
+            f"data.shape holds {math.prod(shape)} values, but a row has {width}",
             f"each category of {listed(map(preparation.name, text))} is a value"
             if text
             else "the target and the dropped columns do not count",

@@ -1,7 +1,7 @@
 """A model as ONNX, from the raw cells to the predictions.
 
-The network is in single precision, since runtimes lack convolution and recurrence in double. Numbers
-are scaled in double before it, or a column such as a date would lose the digits that differ.
+The network is in single precision, since runtimes lack convolution and recurrence in double.
+Numbers are scaled in double before it, or a column such as a date would lose its last digits.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from .cells import GAP_WORDS, Level
 from .onnx_graph import Graph
 from .onnx_layers import EXPORTERS, Weights, add_layer
 from .preparation import Category, Feature, Preparation, Quantity, is_text, width_of
-from .script import Recipe
+from .recipe import Recipe
 
 _ML = "ai.onnx.ml"
 _OPERATOR_SETS, _IR_VERSION = {"": 17, _ML: 4}, 9

@@ -97,10 +97,7 @@ def rows_of(data: Any, keys: Mapping[str, Any], names: Collection[str] = ()) -> 
 def rows_with_target(features: Any, target: Any, keys: Mapping[str, Any]) -> Rows:
     """The target becomes the last column."""
     rows = rows_of(features, keys)
-    if is_table(target):
-        last = frame_from_table(target)
-    else:
-        last = _from_array(_array(target))
+    last = frame_from_table(target) if is_table(target) else _from_array(_array(target))
     count = rows.frame.shape[0]
     if last.shape != (count, 1):
         size = f"{last.shape[0]} × {last.shape[1]}"

@@ -18,7 +18,7 @@ from .markup import Markup, joined, table, tag
 from .network import Layer
 from .preparation import Category, Feature, Preparation, Quantity, listed
 from .progress import figure_text
-from .script import Recipe
+from .recipe import Recipe
 
 _MOST_LABELLED_CLASSES = 20
 _MOST_CONFUSIONS = 12
@@ -100,7 +100,7 @@ def _curves(recipe: Recipe, history: Sequence[Json], kept: int) -> Markup:
         )
 
     is_amount = recipe.metric == "rmse"
-    loss = f"Loss: {recipe.config['train']['loss'].replace('_', ' ')}{' of the scaled target' * is_amount}"
+    loss = f"Loss: {recipe.config['train']['loss']}" + " of the scaled target" * is_amount
     return tag(
         "div",
         chart(loss, {"training": "loss", "validation": "validation_loss"}),

@@ -1,132 +1,34 @@
 """The DML that a config stands for.
 
 `dmlrt train` calls the script's functions, and the script's last part calls the same ones when it
-runs by itself. The user's text enters it only through `_literal` and `_comment`.
+runs by itself.
 """
 
 from __future__ import annotations
 
-import hashlib
 import math
-import re
-import textwrap
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..instructions.spelling import double_text
-from .declarations import Json
-from .keys import MOMENTS
-from .layers import SEED, TRAINING, Code, WhileTraining, shape_text
+from .dml_text import assign, block, comment, literal, pack, unpack
+from .layers import SEED, TRAINING, WhileTraining, shape_text
 from .network import Layer
-from .preparation import Preparation, listed
+from .preparation import listed
+from .recipe import Recipe
 
-_WIDTH = 100
 _FEWEST_ROWS_AT_ONCE = 256
 # These are cell-wise operators, which fuse with their neighbours.
 _ACTIVATIONS = {"relu": "max(H, 0)", "tanh": "tanh(H)", "sigmoid": "sigmoid(H)"}
 _SCHEDULES = {"constant": "constant", "step": "step_decay", "cosine": "cosine"}
-_ESCAPES = {'"': r"\"", "\n": r"\n", "\r": r"\r", "\t": r"\t"}
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """All that a script is made from."""
-
-    config: Json
-    preparation: Preparation
-    layers: Sequence[Layer]
-    training_rows: int
-
-    @property
-    def batches(self) -> int:
-        """The steps of an epoch. A last row by itself has no variance, so batch_norm skips it."""
-        needs_two = any(layer.keys["type"] == "batch_norm" for layer in self.layers)
-        return math.ceil((self.training_rows - needs_two) / self.config["train"]["batch_size"])
-
-    def rows_in(self, batches: int) -> int:
-        return min(self.training_rows, batches * self.config["train"]["batch_size"])
-
-    @property
-    def variables(self) -> list[str]:
-        return [name for layer in self.layers for name in layer.variables]
-
-    @property
-    def trained(self) -> list[str]:
-        return [name for layer in self.layers for name in layer.trained]
-
-    def moments_of(self, variable: str) -> list[str]:
-        # No matrix of a layer has a name that starts so.
-        return [f"{each}_{variable}" for each in MOMENTS[self.config["train"]["optimizer"]["type"]]]
-
-    @property
-    def moments(self) -> list[str]:
-        return [name for variable in self.trained for name in self.moments_of(variable)]
-
-    @property
-    def metric(self) -> str:
-        return "accuracy" if self.preparation.target.classes else "rmse"
-
-    def seed(self, purpose: str) -> int:
-        """Where a stream of seeds starts. Each step or epoch adds its number."""
-        digest = hashlib.sha256(f"{self.config['train']['seed']} {purpose}".encode()).digest()
-        return int.from_bytes(digest[:4], "big") >> 2
-
-
-def _literal(value: Any) -> str:
-    if isinstance(value, Code):
-        return value
-    if isinstance(value, bool):
-        return str(value).upper()
-    if isinstance(value, str):
-        assert "\\" not in value, "DML has no escape for a backslash"
-        return '"' + re.sub('["\n\r\t]', lambda found: _ESCAPES[found[0]], value) + '"'
-    return double_text(value) if isinstance(value, int) and abs(value) >= 2**63 else repr(value)
-
-
-def _comment(text: str) -> list[str]:
-    printable = "".join(letter if letter.isprintable() else " " for letter in text)
-    return [f"# {line}" for line in textwrap.wrap(printable, _WIDTH - 2)]
-
-
-def _call(start: str, arguments: Iterable[str], end: str = ")") -> list[str]:
-    """Lines that break between the arguments."""
-    lines, separator = [start], ""
-    for argument in arguments:
-        if separator and len(lines[-1]) + len(argument) > _WIDTH - 8:
-            lines[-1] += ","
-            lines.append("    " + argument)
-        else:
-            lines[-1] += separator + argument
-        separator = ", "
-    lines[-1] += end
-    return lines
-
-
-def _assign(targets: Sequence[str], function: str, arguments: Iterable[str]) -> list[str]:
-    *before, last = [targets[0]] if len(targets) == 1 else _call("[", targets, "]")
-    return before + _call(f"{last} = {function}(", arguments)
 
 
 def _named(arguments: Mapping[str, Any], *, training: bool = True, seed: str = "") -> list[str]:
     def text(value: Any) -> str:
         if isinstance(value, WhileTraining):
             value = value.value if training else 0
-        return seed if value is SEED else _literal(training if value is TRAINING else value)
+        return seed if value is SEED else literal(training if value is TRAINING else value)
 
     return [f"{name}={text(value)}" for name, value in arguments.items()]
-
-
-def _block(lines: Iterable[str], depth: int = 1) -> str:
-    return textwrap.indent("\n".join(lines), "  " * depth).lstrip()
-
-
-def _pack(target: str, names: Iterable[str]) -> list[str]:
-    return _assign([target], "list", (f"{name}={name}" for name in names))
-
-
-def _unpack(source: str, names: Iterable[str]) -> list[str]:
-    return [f'{name} = as.matrix({source}["{name}"])' for name in names]
 
 
 def _prefix(layer: Layer) -> str:
@@ -137,13 +39,13 @@ def _prefix(layer: Layer) -> str:
 def _sources(layers: Iterable[Layer], *shipped: str) -> str:
     files = {_prefix(layer): layer.calls.file for layer in layers}
     files |= {name: f"dmlrt/{name}.dml" for name in shipped}
-    return "\n".join(f"source({_literal(file)}) as {prefix}" for prefix, file in files.items())
+    return "\n".join(f"source({literal(file)}) as {prefix}" for prefix, file in files.items())
 
 
 def _initialise(layer: Layer, seed: int) -> list[str]:
     arguments = _named(layer.calls.init_arguments, seed=str(seed))
     function = f"{_prefix(layer)}::{layer.calls.init}"
-    return _assign(layer.variables, function, arguments) if layer.variables else []
+    return assign(layer.variables, function, arguments) if layer.variables else []
 
 
 def _apply(layer: Layer, seed: str, *, training: bool) -> list[str]:
@@ -154,7 +56,7 @@ def _apply(layer: Layer, seed: str, *, training: bool) -> list[str]:
     results = [*calls.passed_over, "H", *map(layer.variable, calls.statistics)]
     arguments = ["H", *(f"{each}={layer.variable(each)}" for each in calls.matrices)]
     arguments += _named(calls.forward_arguments, training=training, seed=seed)
-    lines += _assign(results, f"{_prefix(layer)}::{calls.forward}", arguments)
+    lines += assign(results, f"{_prefix(layer)}::{calls.forward}", arguments)
     if mode := layer.keys.get("activation"):
         lines.append("H = " + _ACTIVATIONS.get(mode, f'activation(H, mode="{mode}")'))
     return lines
@@ -172,10 +74,10 @@ def trial_script(layer: Layer) -> str:
     """Functions that make a custom layer's weights, and apply it once."""
     return f"""{_sources([layer])}
 initial_weights = function() return (list[unknown] weights) {{
-  {_block(_initialise(layer, 1) + _pack("weights", layer.variables))}
+  {block(_initialise(layer, 1) + pack("weights", layer.variables))}
 }}
 apply = function(matrix[double] H, list[unknown] weights) return (matrix[double] H) {{
-  {_block(_unpack("weights", layer.variables) + _apply(layer, "1", training=False))}
+  {block(unpack("weights", layer.variables) + _apply(layer, "1", training=False))}
 }}
 """
 
@@ -184,12 +86,12 @@ def _outputs(recipe: Recipe) -> str:
     rows = max(recipe.config["train"]["batch_size"], _FEWEST_ROWS_AT_ONCE)
     return f"""# The last layer's outputs for the rows of X, outside training.
 outputs_of = function(matrix[double] X, list[unknown] weights) return (matrix[double] outputs) {{
-  {_block(_unpack("weights", recipe.variables))}
+  {block(unpack("weights", recipe.variables))}
   outputs = matrix(0, rows=nrow(X), cols={math.prod(recipe.layers[-1].calls.output)})
   for (first in seq(1, nrow(X), {rows})) {{
     end = min(first + {rows - 1}, nrow(X))
     H = X[first:end, ]
-    {_block(_network(recipe, training=False), 2)}
+    {block(_network(recipe, training=False), 2)}
     outputs[first:end, ] = H
   }}
 }}
@@ -213,7 +115,7 @@ def _start(recipe: Recipe) -> str:
     ]
     return f"""# The weights before training, and what the optimiser keeps for each.
 initial_state = function() return (list[unknown] weights, list[unknown] moments) {{
-  {_block(made + _pack("weights", recipe.variables) + _assign(["moments"], "list", zeros))}
+  {block(made + pack("weights", recipe.variables) + assign(["moments"], "list", zeros))}
 }}
 
 # The rows in the order of an epoch.
@@ -229,13 +131,13 @@ shuffled = function(matrix[double] X, matrix[double] Y, int epoch)
 
 def _update(recipe: Recipe) -> list[str]:
     train, gradients = recipe.config["train"], [f"d_{name}" for name in recipe.trained]
-    lines = _assign(gradients, "grad", ["loss", *recipe.trained])
+    lines = assign(gradients, "grad", ["loss", *recipe.trained])
     clip = train.get("clip", {})
     if "value" in clip:
         lines += [f"{each} = clipping::by_value({each}, {clip['value']!r})" for each in gradients]
     if "norm" in clip:
         lines += ["squares = 0.0", *(f"squares = squares + sum({each} ^ 2)" for each in gradients)]
-        lines.append(f"factor = clipping::norm_factor(squares, {_literal(clip['norm'])})")
+        lines.append(f"factor = clipping::norm_factor(squares, {literal(clip['norm'])})")
         gradients = [f"factor * {each}" for each in gradients]
     schedule, optimizer = dict(train["schedule"]), dict(train["optimizer"])
     kind, method = schedule.pop("type"), optimizer.pop("type")
@@ -243,16 +145,14 @@ def _update(recipe: Recipe) -> list[str]:
         schedule["steps"] = train["epochs"] * recipe.batches
     elif kind == "step":
         schedule["every"] *= recipe.batches
-    rate = _literal(optimizer.pop("lr"))
+    rate = literal(optimizer.pop("lr"))
     if kind != "constant" or schedule["warmup"]:
-        lines += _assign(
-            ["lr"], f"schedules::{_SCHEDULES[kind]}", [rate, "step", *_named(schedule)]
-        )
+        lines += assign(["lr"], f"schedules::{_SCHEDULES[kind]}", [rate, "step", *_named(schedule)])
         rate = "lr"
     shared = [rate, *["step"] * method.startswith("adam"), *_named(optimizer)]
     for name, gradient in zip(recipe.trained, gradients, strict=True):
         moments = recipe.moments_of(name)
-        lines += _assign(
+        lines += assign(
             [name, *moments], f"optimizers::{method}", [name, gradient, *moments, *shared]
         )
     return lines
@@ -260,23 +160,23 @@ def _update(recipe: Recipe) -> list[str]:
 
 def _steps(recipe: Recipe) -> str:
     size, loss = recipe.config["train"]["batch_size"], recipe.config["train"]["loss"]
-    return f"""# Trains on some of the {recipe.batches} batches of an epoch, and adds each row's loss to `total`.
+    return f"""# Trains on some of an epoch's batches, and adds each row's loss to `total`.
 train_batches = function(matrix[double] X, matrix[double] Y, list[unknown] weights,
     list[unknown] moments, double total, int epoch, int first_batch, int last_batch)
     return (list[unknown] weights, list[unknown] moments, double total) {{
-  {_block(_unpack("weights", recipe.variables) + _unpack("moments", recipe.moments))}
+  {block(unpack("weights", recipe.variables) + unpack("moments", recipe.moments))}
   for (batch in first_batch:last_batch) {{
     step = (epoch - 1) * {recipe.batches} + batch
     first = (batch - 1) * {size} + 1
     end = min(batch * {size}, nrow(X))
     H = X[first:end, ]
-    {_block(_network(recipe, training=True), 2)}
+    {block(_network(recipe, training=True), 2)}
 
     loss = losses::{loss}(H, Y[first:end, ])
     total = total + loss * nrow(H)
-    {_block(_update(recipe), 2)}
+    {block(_update(recipe), 2)}
   }}
-  {_block(_pack("weights", recipe.variables) + _pack("moments", recipe.moments))}
+  {block(pack("weights", recipe.variables) + pack("moments", recipe.moments))}
 }}
 """
 
@@ -313,21 +213,22 @@ def _main(recipe: Recipe, folder: str, data_file: str) -> str:
     if "early_stopping" in train:
         going_on += f" & epoch - best_epoch < {train['early_stopping']['patience']}"
     default = "." if "\\" in folder else folder
-    return f"""folder = ifdef($folder, {_literal(default)})
+    return f"""folder = ifdef($folder, {literal(default)})
 print("training on " + folder + "/{data_file}")
 data = read(folder + "/{data_file}")
 [weights, moments] = initial_state()
 best = weights
 best_epoch = 0
 lowest = Inf
+batches = {recipe.batches}
 epoch = 0
 while ({going_on}) {{
   epoch = epoch + 1
   [X, Y] = shuffled(as.matrix(data["X"]), as.matrix(data["Y"]), epoch)
-  [weights, moments, total] = train_batches(X, Y, weights, moments, 0.0, epoch, 1, {recipe.batches})
+  [weights, moments, total] = train_batches(X, Y, weights, moments, 0.0, epoch, 1, batches)
   loss = total / {recipe.rows_in(recipe.batches)}
   if (!(loss < Inf)) stop("the loss is " + loss + " in epoch " + epoch)
-  {_block(judge)}
+  {block(judge)}
 }}
 out = ifdef($out, "")
 if (out != "") write(best, out, format="safetensors")
@@ -341,8 +242,8 @@ def training_script(recipe: Recipe, folder: str, data_file: str) -> str:
     if target.classes:
         meaning = f"with the classes {listed(target.classes)}"
     about = [
-        *_comment(f"X holds {listed(map(preparation.name, columns))}, encoded and scaled."),
-        *_comment(f"Y holds {preparation.name(target.column)!r}, {meaning}."),
+        *comment(f"X holds {listed(map(preparation.name, columns))}, encoded and scaled."),
+        *comment(f"Y holds {preparation.name(target.column)!r}, {meaning}."),
     ]
     shipped = [
         "losses",
@@ -350,12 +251,12 @@ def training_script(recipe: Recipe, folder: str, data_file: str) -> str:
         "schedules",
         *["clipping"] * ("clip" in recipe.config["train"]),
     ]
-    header = f"""# Made by `dmlrt train`, which trains by calling these functions. Resuming writes it anew.
-# It also runs by itself, from the first epoch, and then changes nothing in the run folder:
+    header = f"""# `dmlrt train` made this script, and trains by calling its functions.
+# Resuming writes it anew. By itself it trains from the start, and leaves the run as it is:
 #
 #   dmlrt train.dml [-nvargs folder=THE_RUN_FOLDER out=WEIGHTS.safetensors]
 #
-{_block(about, 0)}
+{block(about, 0)}
 {_sources(recipe.layers, *shipped)}
 """
     parts = (_start, _steps, _outputs, _evaluation)

@@ -28,8 +28,9 @@ from .model import Model, reporting_faults
 from .network import about_layer, fit_network
 from .progress import Silent, figures_text, progress_for
 from .reading import Rows, note, rows_of, rows_with_target
+from .recipe import Recipe
 from .resuming import require_same_config, require_same_data
-from .script import Recipe, training_script
+from .script import training_script
 
 
 def train(

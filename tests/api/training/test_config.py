@@ -1,0 +1,161 @@
+import json
+import tomllib
+
+import jsonschema
+import pytest
+import tomli_w
+
+import dmlrt
+from dmlrt.cli import main
+from dmlrt.lang.errors import Source
+from dmlrt.training.config import TrainingConfig
+from dmlrt.training.keys import CONFIG, schema_text
+from dmlrt.training.toml_places import key_places
+from support.cases import ROOT
+from support.training import config, fruit
+
+GOOD = """[data]
+path = "fruit.csv"
+target = "kind"
+drop = ["price"]
+
+[model]
+layers = [
+  { type = "dense", units = 8, activation = "relu" },
+  { type = "dense", units = 3 },
+]
+
+[train]
+optimizer = { type = "adam", lr = 0.01 }
+epochs = 1
+
+[runtime]
+optimize = false
+"""
+FIRST = '{ type = "dense", units = 8, activation = "relu" }'
+# What to replace, with what, the line of the error, and what it must say.
+AGAINST_THE_SCHEMA = [
+    ("epochs", "epoch", 14, "did you mean 'epochs'?"),
+    ("[train]", "[trian]", 12, "did you mean 'train'?"),
+    ("[data]", "epochs = 3\n[data]", 1, "did you mean 'train.epochs'?"),
+    ("epochs = 1", 'epochs = "1"', 14, "without quotes"),
+    ("epochs = 1", "epochs = 0", 14, "train.epochs must be a whole number from 1, but is 0"),
+    ("epochs = 1", "epochs = true", 14, "but is true"),
+    ("lr = 0.01", "lr = -1", 13, "train.optimizer.lr must be a number above 0"),
+    ("lr = 0.01", "momentum = 0.9", 13, "its keys are type, lr, beta1"),
+    ('"dense", units = 3', '"dens", units = 3', 9, "did you mean 'dense'?"),
+    ("units = 3", "unit = 3", 9, "model.layers[2] has no key 'unit'"),
+    ("units = 3", 'units = 3, activation = "softmax"', 9, "leave it out"),
+    (FIRST, '{ type = "lstm" }', 8, "needs the key 'hidden'"),
+    (FIRST, "{ units = 2 }", 8, "needs the key 'type'"),
+    ('["price"]', '"price"', 4, "[brackets]"),
+    ("optimize =", "gpu.fre =", 17, "did you mean 'gpu.free'?"),
+]
+AGAINST_THE_DATA = [
+    ("epochs = 1", "epochs = ", 14, "this is not TOML"),
+    ("lr = 0.01", "lr = nan", 13, "but is nan"),
+    ("optimize = false", 'device = "tpu"', 17, "one of cpu, gpu, auto"),
+    ("fruit.csv", "friut.csv", 2, "did you mean 'fruit.csv'?"),
+    ('"kind"', '"Kind"', 3, "did you mean 'kind'?"),
+    ('"kind"', "6", 3, "there is no column 6"),
+    ('["price"]', '["age",\n "prize"]', 5, "did you mean 'price'?"),
+    ('["price"]', '["kind"]', 4, "is dropped"),
+    ('drop = ["price"]', "shape = [2, 2]", 4, "holds 4 values, but a row has 6"),
+    ("units = 3", "units = 4", 9, "has 3 classes: 'apple', 'berry', 'pear'"),
+    ("units = 3", 'units = 3, activation = "relu"', 9, "the last layer takes no activation"),
+    ("units = 8, ", "", 8, "only the last layer may leave it out"),
+    (FIRST, '{ type = "max_pool", size = 2 }', 8, "it takes images"),
+    (FIRST, '{ type = "gru", hidden = 2, steps = 4 }', 8, "steps could be 1 or 5"),
+    (FIRST, '{ type = "attention", steps = 1, heads = 2 }', 8, "2 heads cannot share"),
+    (FIRST, FIRST + ',\n{ type = "embedding", size = 2 }', 9, "make it the first layer"),
+    (FIRST, '{ type = "custom", file = "no.dml" }', 8, "there is no file"),
+    ("epochs = 1", 'loss = "binary_cross_entropy"', 14, "is for two classes"),
+]
+
+
+@pytest.mark.parametrize(("old", "new", "line", "says"), AGAINST_THE_SCHEMA + AGAINST_THE_DATA)
+def test_a_fault_is_placed_before_anything_is_written(tmp_path, old, new, line, says):
+    fruit().to_csv(tmp_path / "fruit.csv", index=False)
+    (path := tmp_path / "model.toml").write_text(GOOD.replace(old, new))
+    with pytest.raises(dmlrt.DMLError) as caught:
+        dmlrt.train(path, out=tmp_path / "run")
+    assert says in str(caught.value)
+    assert (caught.value.file, caught.value.line) == (str(path), line)
+    assert not (tmp_path / "run").exists()
+
+
+def test_all_faults_of_form_are_told_at_once(tmp_path):
+    (path := tmp_path / "model.toml").write_text(GOOD.replace("units", "unit").replace("drop", "x"))
+    with pytest.raises(dmlrt.DMLError, match=r"(?s):4:1.*also on line 8.*also on line 9"):
+        dmlrt.train(path)
+
+
+@pytest.mark.parametrize(("old", "new"), [case[:2] for case in AGAINST_THE_SCHEMA])
+def test_the_schema_refuses_what_the_check_refuses(old, new):
+    assert not jsonschema.Draft7Validator(json.loads(schema_text())).is_valid(
+        tomllib.loads(GOOD.replace(old, new))
+    )
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("benchmarks/configs/*")), ids=lambda p: p.stem)
+def test_the_schema_takes_a_config_with_and_without_its_defaults(path):
+    for values in (tomllib.loads(path.read_text()), TrainingConfig(path).values):
+        jsonschema.validate(values, json.loads(schema_text()))
+
+
+def test_the_shipped_schema_is_current(capsys):
+    with pytest.raises(SystemExit):
+        main(["train", "--schema"])
+    shipped = (ROOT / "docs" / "training.schema.json").read_text()
+    assert shipped == capsys.readouterr().out, "dmlrt train --schema > docs/training.schema.json"
+
+
+def test_every_key_and_word_is_documented():
+    def words(schema):
+        yield from (word for word in schema.get("enum", ()))
+        for key, inner in schema.get("properties", {}).items():
+            yield from (key, *words(inner)) if key != "runtime" else ()
+        for inner in (*schema.get("anyOf", ()), schema.get("items")):
+            yield from words(inner) if inner else ()
+
+    page = (ROOT / "docs" / "training.md").read_text("utf-8")
+    spelt = ("`{}`", "`{} = ", "`[{}]`", '"{}"', "\n{} = ")
+    assert {
+        w for w in words(CONFIG.schema()) if not any(s.format(w) in page for s in spelt)
+    } == set()
+
+
+def test_set_reaches_any_key_and_the_runtime():
+    changes = [
+        ("train.schedule.warmup", 5),
+        ("model.layers[1].units", 2),
+        ("model.layers.2.units", 3),
+        ("gpu.free", "eager"),
+    ]
+    given = config()
+    values = TrainingConfig(given, changes).values
+    assert values["train"]["schedule"] == {"type": "constant", "warmup": 5}
+    assert [layer["units"] for layer in values["model"]["layers"]] == [2, 3]
+    assert values["runtime"]["gpu.free"] == "eager"
+    assert given == config()
+    with pytest.raises(dmlrt.DMLError, match=r"(?s)in --set seed.*did you mean 'train.seed'"):
+        TrainingConfig(given, [("seed", 1)])
+    with pytest.raises(dmlrt.DMLError, match="there is no item 3"):
+        TrainingConfig(given, [("model.layers.3.units", 1)])
+
+
+def test_filling_in_defaults_twice_changes_nothing():
+    values = TrainingConfig(config(runtime={"gpu": {"free": {"matrix": "eager"}}})).values
+    assert TrainingConfig(tomllib.loads(tomli_w.dumps(values))).values == values
+
+
+def test_keys_are_found_however_toml_spells_them():
+    text = (
+        'a = """\nb = [ # \\""""\n[[m.l]] # [x]\nu = 1\n[[m.l]]\n"u" = 1979-05-27 07:32:00\n'
+        "[m.l.'n.o']\np . q = [[1], [ # ]\n  {r = '}'}, ]]"
+    )
+    assert tomllib.loads(text)
+    lines = {path: span.line for path, span in key_places(Source("", text)).items()}
+    assert ("b",) not in lines
+    assert (lines["m", "l", 0, "u"], lines["m", "l", 1, "u"]) == (4, 6)
+    assert lines["m", "l", 1, "n.o", "p", "q", 1, 0, "r"] == 9

@@ -1,0 +1,197 @@
+"""Preparing the training data, and finding its columns again in new data."""
+
+import csv
+import json
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from safetensors.numpy import load_file
+
+import dmlrt
+from dmlrt.cli import main
+from support.training import config, fruit
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data") / "run"
+    dmlrt.train(config(data={"drop": ["price"]}, epochs=25), fruit(200), out=folder, progress=False)
+    return folder
+
+
+def predicted(run, data, tmp_path, *more):
+    assert main(["predict", str(run), str(data), "--out", str(tmp_path / "out.csv"), *more]) == 0
+    with open(tmp_path / "out.csv", newline="", encoding="utf-8") as file:
+        return list(csv.reader(file))
+
+
+def test_classes_are_learnt_and_come_back_as_labels(run):
+    new = fruit(100, seed=1).set_index(np.arange(100) * 2)
+    table = dmlrt.load_model(run).predict(new)
+    assert list(table) == ["prediction", *(f"probability_{k}" for k in ("apple", "berry", "pear"))]
+    assert (table["prediction"] == new["kind"]).mean() > 0.85
+    np.testing.assert_allclose(table.iloc[:, 1:].sum(axis=1), 1)
+
+
+@pytest.mark.parametrize("loss", ["mse", "mae"])
+def test_amounts_come_back_in_their_units(loss):
+    settings = config(data={"target": "price"}, loss=loss, epochs=25, schedule="cosine")
+    model, new = dmlrt.train(settings, fruit(), progress=False), fruit(seed=1)
+    assert model.classes is None
+    assert np.abs(model.predict(new)["prediction"] - new["price"]).mean() < 25
+    assert 0.01 < model.history[model.best_epoch - 1]["validation_rmse"] < 40
+
+
+def test_only_the_training_rows_are_fitted(run, tmp_path):
+    held = load_file(run / "data.safetensors")["validation_rows"].ravel() - 1
+    table = fruit(200)
+    assert len(held) == 40
+    shares = table["kind"].value_counts() / 5 - table["kind"].iloc[held].value_counts()
+    assert shares.abs().max() <= 1
+    table.loc[held, ["size", "age", "colour"]] = [1e6, -1e6, "blue"]
+    dmlrt.train(config(data={"drop": ["price"]}), table, out=tmp_path, progress=False)
+    first, second = (json.loads((each / "run.json").read_text()) for each in (run, tmp_path))
+    assert first["preparation"] == second["preparation"]
+    size, colour, age = first["preparation"]["features"]
+    assert size["centre"] == pytest.approx(table["size"].drop(held).mean())
+    assert age["fill"] == table["age"].drop(held).median()
+    assert colour["levels"] == ["green", "red", None]
+
+
+def test_range_gives_all_columns_one_scale(tmp_path):
+    X = np.array([[0, 10], [5, 20], [-20, 15], [0, 12]])
+    settings = config(data={"scale": "range", "validation": 0})
+    dmlrt.train(settings, (X, [0, 1, 0, 1]), out=tmp_path, progress=False)
+    np.testing.assert_allclose(load_file(tmp_path / "data.safetensors")["X"], (X + 20) / 40)
+
+
+LAYOUTS = {
+    "reordered": lambda t: t[["age", "colour", "size"]].assign(other=1).to_csv(index=False),
+    "with row labels": lambda t: t.to_csv(),
+    "no header": lambda t: t.to_csv(index=False, header=False),
+    "no header or target": lambda t: t.drop(columns="kind").to_csv(index=False, header=False),
+    "only features": lambda t: t[["size", "colour", "age"]].to_csv(index=False, header=False),
+    "european": lambda t: (
+        "\ufeffFruit\n\n" + t.to_csv(index=False, sep=";", decimal=",", na_rep="NA")
+    ),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_files_of_any_layout_give_what_a_table_gives(run, tmp_path, layout):
+    new = fruit(12, seed=2)
+    (tmp_path / "new.csv").write_text(LAYOUTS[layout](new), "utf-8")
+    head, *rows = predicted(run, tmp_path / "new.csv", tmp_path)
+    expected = dmlrt.load_model(run).predict(new)
+    assert head == list(expected)
+    assert [[row[0], *map(float, row[1:])] for row in rows] == expected.to_numpy().tolist()
+    assert {each.name for each in tmp_path.iterdir()} == {"new.csv", "out.csv"}
+
+
+def test_results_are_of_the_kind_that_came_in(run):
+    model, new = dmlrt.load_model(run), fruit(5)
+    labels = list(model.predict(new)["prediction"])
+    assert model.predict(pa.Table.from_pandas(new))["prediction"].to_pylist() == labels
+    assert list(model.predict(new.to_numpy())["prediction"]) == labels
+    assert model.predict(new[:0]).shape == (0, 4)
+
+
+@pytest.mark.parametrize(
+    ("change", "says"),
+    [
+        (lambda t: t.rename(columns={"size": "Size"}), "no column 'size'.*\n.*did you mean 'Size'"),
+        (lambda t: pd.concat([t, t["age"]], axis=1), "2 columns named 'age'"),
+        (lambda t: t.assign(age="old"), "'old' in row 1 of column 'age' is not a number"),
+        (lambda t: t.assign(age=np.inf), "is infinite"),
+        (lambda t: t.to_numpy()[:, :2], "has 2 columns, but the model was trained on 5"),
+        (lambda t: t.to_numpy()[0], "must have rows and columns"),
+        (lambda t: None, "the data is a NoneType"),
+    ],
+)
+def test_new_data_that_does_not_fit(run, change, says):
+    with pytest.raises(dmlrt.DMLError, match=says):
+        dmlrt.load_model(run).predict(change(fruit(5)))
+
+
+def test_an_unknown_category_is_told(run, capsys):
+    dmlrt.load_model(run).predict(fruit(3).assign(colour="Red"))
+    assert "3 cells of column 'colour' taken as unknown" in capsys.readouterr().err
+
+
+def test_predictions_replace_neither_the_data_nor_the_run(run, tmp_path, capsys):
+    fruit(5).to_csv(data := tmp_path / "new.csv", index=False)
+    for out in (data, run / "metrics.csv"):
+        before = out.read_bytes()
+        assert main(["predict", str(run), str(data), "--out", str(out)]) == 1
+        assert "is not replaced" in capsys.readouterr().err
+        assert out.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("written", "classes"),
+    [
+        (["10", "9", "-1"], [-1, 9, 10]),
+        (["007", "7a", "None"], ["007", "7a", "None"]),
+        (["01", "02", "10"], ["01", "02", "10"]),
+        (["1", "1.0", "2"], [1, 2]),
+        (["True", "False", ""], ["False", "True"]),
+    ],
+)
+def test_labels_in_a_file_keep_their_spelling(tmp_path, written, classes):
+    (tmp_path / "d.csv").write_text("x,kind\n" + "".join(f"1,{each}\n" for each in written * 5))
+    model = dmlrt.train(config(loss="cross_entropy"), tmp_path / "d.csv", progress=False)
+    assert model.classes == classes
+
+
+@pytest.mark.parametrize("labels", [[False, True], ["0", "1"], [3, 8], [0.5, 1.5]])
+def test_labels_from_python_keep_their_type(labels):
+    X = np.arange(20.0)[:, None]
+    model = dmlrt.train(config([{"type": "dense", "units": 1}]), (X, labels * 10), progress=False)
+    assert repr(model.classes) == repr(labels)
+    assert {*model.predict(X)["prediction"].tolist()} <= {*labels}
+
+
+@pytest.mark.parametrize(
+    ("change", "says"),
+    [
+        (lambda t: t.astype({"size": str}).replace({"size": {"8.37": "8 cm"}}), "'8 cm' in row 1"),
+        (lambda t: t.assign(kind="pear"), "only the class 'pear'"),
+        (lambda t: t.assign(kind=None), "is empty"),
+        (lambda t: t.assign(kind=t.index % 5), "may be classes or amounts"),
+        (lambda t: t.assign(size=t["size"] * 1e300), "too large to scale"),
+        (lambda t: t[["kind"]], "no column to learn from"),
+        (lambda t: t[:0], "has no rows"),
+        (lambda t: t[:1], "too few rows"),
+        (lambda t: (t, [0, 1]), "one value for each of the 90 rows"),
+    ],
+)
+def test_training_data_that_cannot_be_used(change, says):
+    with pytest.raises(dmlrt.DMLError, match=says):
+        dmlrt.train(config(), change(fruit()), progress=False)
+
+
+def test_numbers_can_be_categories_and_rows_need_a_target(tmp_path, capsys):
+    table = pd.DataFrame({"zip": [7, 20, 100, 7] * 5, "kind": ["a", "b", "b", None] * 5})
+    dmlrt.train(config(data={"categorical": [1]}), table, out=tmp_path, progress=False)
+    assert "5 rows left out" in capsys.readouterr().err
+    assert load_file(tmp_path / "data.safetensors")["X"].shape == (12, 3)
+
+
+HOSTILE = ['=cmd|"/c calc"!A1', '"); stop("x\n#', "</title><script>alert(1)</script>", "@a,\\\r*/"]
+
+
+def test_names_and_labels_stay_text(tmp_path, capsys):
+    table = pd.DataFrame({name: np.arange(40) % 4 for name in HOSTILE[1:]})
+    table[HOSTILE[0]] = HOSTILE * 10
+    run = tmp_path / 'a"<b>\nrun'
+    settings = config(data={"target": HOSTILE[0], "categorical": [HOSTILE[1]]}, epochs=20)
+    dmlrt.train(settings, table, out=run, progress=False)
+    assert main([str(run / "train.dml")]) == 0
+    page = (run / "report.html").read_text("utf-8")
+    assert "<script" not in page and "&lt;script&gt;alert(1)" in page
+    table.to_parquet(tmp_path / "new.parquet")
+    head, *rows = predicted(run, tmp_path / "new.parquet", tmp_path)
+    assert [row[0] for row in rows[:4]] == ["'" + HOSTILE[0], *HOSTILE[1:3], "'" + HOSTILE[3]]
+    assert all(name.startswith("pr") for name in head)

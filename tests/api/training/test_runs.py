@@ -1,0 +1,306 @@
+"""The run folder, its checkpoints, and resuming."""
+
+import csv
+import json
+import os
+import pickle
+import shutil
+import signal
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from safetensors.numpy import load_file
+
+import dmlrt
+from dmlrt.cli import main
+from dmlrt.training import epochs
+from dmlrt.training.execution import Functions
+from dmlrt.training.folder import RunFolder
+from support.training import config, contents, fruit, matrices, same_bits
+
+KEPT = Path(__file__).with_name("format_1")
+LAYERS = [
+    {"type": "dense", "units": 8},
+    {"type": "batch_norm", "activation": "relu"},
+    {"type": "dropout", "rate": 0.2},
+    {"type": "dense"},
+]
+
+
+def train(out, settings=None, data=None, **wishes):
+    data = fruit() if data is None else data
+    return dmlrt.train(settings or config(LAYERS), data, out=out, progress=False, **wishes)
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    train(folder := tmp_path_factory.mktemp("runs") / "run")
+    return folder
+
+
+@pytest.fixture
+def run(finished, tmp_path):
+    return shutil.copytree(finished, tmp_path / "run")
+
+
+@pytest.fixture
+def short_stretches(monkeypatch):
+    """One batch at a time, each of which is saved."""
+    for name in ("_STRETCH_SECONDS", "_SECONDS_BETWEEN_SAVES", "_WORK_PER_PAUSE"):
+        monkeypatch.setattr(epochs, name, 0)
+
+
+def test_the_command_says_how_it_goes_and_fills_the_folder(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    fruit().to_csv("fruit.csv", index=False)
+    Path("c.toml").write_text(
+        'data = { path = "fruit.csv", target = "kind" }\nmodel.layers = ["dense"]'
+    )
+    assert (
+        main(
+            [
+                "train",
+                "c.toml",
+                "--out",
+                "run",
+                "--set",
+                "train.epochs=3",
+                "--set",
+                "optimize=false",
+            ]
+        )
+        == 0
+    )
+    said = capsys.readouterr().out
+    assert "epoch 3/3: loss" in said and "\x1b" not in said
+    saved = tomllib.loads(Path("run/config.toml").read_text())
+    assert saved["model"]["layers"] == [{"type": "dense", "units": 3}]
+    assert (saved["train"]["loss"], saved["train"]["batch_size"]) == ("cross_entropy", 32)
+    with open("run/metrics.csv") as file:
+        logged = [{key: float(row[key]) for key in row} for row in csv.DictReader(file)]
+    assert len(logged) == 3 and logged == dmlrt.load_model("run").history
+    assert "Confusion matrix" in Path("run/report.html").read_text("utf-8")
+
+
+def test_a_terminal_gets_a_bar(capsys, monkeypatch):
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    dmlrt.train(config(), fruit())
+    assert "rows/s" in capsys.readouterr().out
+
+
+def test_the_script_by_itself_trains_the_same_weights(finished, tmp_path):
+    out, before = tmp_path / "weights.safetensors", contents(finished)
+    assert main([str(finished / "train.dml"), "--set=optimize=false", "-nvargs", f"out={out}"]) == 0
+    alone = {f"weights.{name}": matrix for name, matrix in load_file(out).items()}
+    best = matrices(finished, "best")
+    assert same_bits(alone, {name: best[name] for name in best if name.startswith("weights")})
+    assert contents(finished) == before
+
+
+def test_early_stopping_keeps_the_best_epoch(tmp_path):
+    noise = fruit().assign(kind=np.random.default_rng(0).permutation(fruit()["kind"]))
+    settings = config(epochs=99, early_stopping={"patience": 3})
+    model = train(tmp_path / "a", settings, noise)
+    losses = [each["validation_loss"] for each in model.history]
+    assert len(losses) == model.best_epoch + 3 and losses[model.best_epoch - 1] == min(losses)
+    train(tmp_path / "b", config(epochs=model.best_epoch), noise)
+    assert same_bits(matrices(tmp_path / "a", "best"), matrices(tmp_path / "b"))
+    assert train(tmp_path / "a", settings, noise, resume=True).history == model.history
+
+
+def test_another_seed_gives_other_weights(finished, tmp_path):
+    train(tmp_path, config(LAYERS, seed=1))
+    assert not same_bits(matrices(tmp_path), matrices(finished))
+
+
+def test_a_model_can_be_copied_to_another_process(finished):
+    model = dmlrt.load_model(finished)
+    pd.testing.assert_frame_equal(
+        pickle.loads(pickle.dumps(model)).predict(fruit()), model.predict(fruit())
+    )
+
+
+@pytest.mark.parametrize("optimize", [False, True])
+def test_ctrl_c_saves_and_resuming_changes_no_bit(tmp_path, monkeypatch, request, optimize):
+    settings = config(LAYERS, runtime={"optimize": optimize}, schedule="cosine", clip={"norm": 1})
+    whole = train(tmp_path / "whole", settings)
+    request.getfixturevalue("short_stretches")
+    monkeypatch.setattr(epochs, "_SECONDS_BETWEEN_SAVES", 1000)
+    call, steps = Functions.call, []
+
+    def interrupted(self, name, *arguments):
+        results = call(self, name, *arguments)
+        steps.extend([arguments[-3:]] * (name == "train_batches"))
+        if name == "train_batches" and len(steps) == 8:
+            raise KeyboardInterrupt
+        return results
+
+    monkeypatch.setattr(Functions, "call", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path / "cut", settings)
+    resumed = train(tmp_path / "cut", settings, resume=True)
+    assert steps[7] == steps[8] == (2, 3, 3)
+    assert same_bits(matrices(tmp_path / "cut"), matrices(tmp_path / "whole"))
+    assert [each["loss"] for each in resumed.history] == [each["loss"] for each in whole.history]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_sigkill_at_any_rename_changes_no_bit(finished, tmp_path, short_stretches):
+    def is_killed_at(renames):
+        if child := os.fork():
+            status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+            assert status in (0, -signal.SIGKILL)
+            return bool(status)
+        rename, left = os.replace, iter(range(renames))
+
+        def dying(*paths):
+            if next(left, None) is None:
+                os.kill(os.getpid(), signal.SIGKILL)
+            rename(*paths)
+
+        try:
+            os.replace = dying
+            train(tmp_path, resume=True)
+            os._exit(0)
+        finally:
+            os._exit(1)
+
+    kills = next(count for count in range(99) if not is_killed_at(1 + 2 * count + count // 3))
+    assert kills > 10
+    for name in ("best", "latest"):
+        assert same_bits(matrices(tmp_path, name), matrices(finished, name))
+    assert [each.name for each in tmp_path.rglob(".dmlrt*")] == []
+
+
+def test_a_run_moves_between_the_devices(any_gpu, finished, tmp_path):
+    on_gpu = {"device": "gpu", "gpu.force": True}
+    train(tmp_path, config(LAYERS, runtime=on_gpu, epochs=1))
+    train(tmp_path, resume=True)
+    for name, matrix in matrices(finished).items():
+        # Before batch_norm a bias has only rounding for a gradient, which Adam magnifies.
+        if "dense1_b" not in name and "running_mean" not in name:
+            np.testing.assert_allclose(matrices(tmp_path)[name], matrix, atol=1e-6)
+    model = train(tmp_path, config(LAYERS, runtime=on_gpu, epochs=3), resume=True)
+    there, here = (
+        each.predict(fruit()).iloc[:, 1:] for each in (model, dmlrt.load_model(tmp_path))
+    )
+    np.testing.assert_allclose(there, here, atol=1e-9)
+
+
+def test_a_loss_that_turns_nan_keeps_the_last_good_checkpoint(tmp_path):
+    amounts = {"target": "price"}
+    train(tmp_path, config(data=amounts, optimizer={"type": "sgd"}))
+    before = matrices(tmp_path)
+    with pytest.raises(dmlrt.DMLError, match=r"became (NaN|infinite) in epoch 3"):
+        train(
+            tmp_path,
+            config(data=amounts, optimizer={"type": "sgd", "lr": 1e90}, epochs=5),
+            resume=True,
+        )
+    assert same_bits(matrices(tmp_path), before)
+    assert "Diverged" in (tmp_path / "report.html").read_text("utf-8")
+    assert (
+        len(train(tmp_path, config(data=amounts, optimizer="sgd", epochs=3), resume=True).history)
+        == 3
+    )
+
+
+@pytest.mark.parametrize(
+    ("settings", "data", "wishes", "says"),
+    [
+        (None, None, {}, "already holds a run"),
+        (config(LAYERS, epochs=0), None, {"overwrite": True}, "train.epochs must be"),
+        (config(), None, {"resume": True}, "another model: it has 2 layers, and the run has 4"),
+        (
+            config([{"type": "dense", "units": 9}, *LAYERS[1:]]),
+            None,
+            {"resume": True},
+            "is 9, and was 8",
+        ),
+        (config(LAYERS, seed=5), None, {"resume": True}, "train.seed is 5"),
+        (config(LAYERS, optimizer="sgd"), None, {"resume": True}, "optimizer.type is 'sgd'"),
+        (config(LAYERS, {"drop": ["age"]}), None, {"resume": True}, "other data"),
+        (config(LAYERS, {"scale": "range"}), None, {"resume": True}, "other data"),
+        (None, fruit()[::-1], {"resume": True}, "other data"),
+        (None, fruit().replace(8.37, 8.38), {"resume": True}, "other data"),
+    ],
+)
+def test_a_refusal_leaves_the_run_as_it_is(run, settings, data, wishes, says):
+    before = contents(run)
+    with pytest.raises(dmlrt.DMLError, match=says):
+        train(run, settings, data, **wishes)
+    assert contents(run) == before
+
+
+def test_the_same_cells_may_come_from_another_file(run, tmp_path):
+    fruit().to_csv(tmp_path / "fruit.csv", sep=";", index=False)
+    model = train(run, config(LAYERS, epochs=3), tmp_path / "fruit.csv", resume=True)
+    assert model.history[:2] == dmlrt.load_model(run).history[:2] and len(model.history) == 3
+
+
+def test_overwriting_touches_only_a_runs_own_files(run, tmp_path):
+    (run / "notes.txt").write_text("mine")
+    assert len(train(run, config(epochs=1), overwrite=True).history) == 1
+    assert (run / "notes.txt").read_text() == "mine"
+    (tmp_path / "run.json").write_text('{"of": "another program"}')
+    with pytest.raises(dmlrt.DMLError, match=r"holds no run, but has a file run\.json"):
+        train(tmp_path, overwrite=True)
+
+
+def test_one_folder_takes_one_training_at_a_time(run, tmp_path):
+    for folder in (run, tmp_path / "new"):
+        with RunFolder(folder).locked(), pytest.raises(dmlrt.DMLError, match="another training"):
+            train(folder, resume=True)
+        train(folder, resume=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "damage", "says"),
+    [
+        ("checkpoints/best.safetensors", lambda b: b[:-9], "is damaged"),
+        (
+            "checkpoints/best.safetensors",
+            lambda b: b[:-1] + bytes([b[-1] ^ 1]),
+            "checksum is wrong",
+        ),
+        (
+            "checkpoints/best.safetensors",
+            lambda b: b.replace(b'format\\": 1', b'format\\": 2'),
+            "upgrade",
+        ),
+        ("run.json", lambda b: b[:-9], "is damaged"),
+        ("run.json", lambda b: b.replace(b'"format": 1', b'"format": 2'), "upgrade dmlrt"),
+        ("run.json", lambda b: b.replace(b'"units": 8', b'"units": 9'), "belongs to another run"),
+    ],
+)
+def test_damage_is_noticed(run, name, damage, says):
+    (run / name).write_bytes(damage((run / name).read_bytes()))
+    with pytest.raises(dmlrt.DMLError, match=says):
+        dmlrt.load_model(run)
+
+
+class TestTheFirstFormat:
+    """format_1/ was written by the first release, from made-up data. It is never written anew."""
+
+    def test_it_predicts_as_it_did(self):
+        expected = pd.read_csv(KEPT / "predictions.csv")
+        found = pd.DataFrame(dmlrt.load_model(KEPT / "run").predict(KEPT / "fruit.csv"))
+        assert json.loads((KEPT / "run" / "run.json").read_text())["format"] == 1
+        assert list(found["prediction"]) == list(expected["prediction"])
+        np.testing.assert_allclose(found.iloc[:, 1:], expected.iloc[:, 1:], atol=1e-9)
+
+    def test_it_resumes_and_its_script_runs(self, tmp_path, capsys):
+        run = shutil.copytree(KEPT / "run", tmp_path / "run")
+        assert main([str(run / "train.dml"), "-nvargs", f"folder={run}"]) == 0
+        before = dmlrt.load_model(run).history
+        assert "epoch 8: loss" in capsys.readouterr().out
+        changes = [f"data.path={KEPT / 'fruit.csv'}", "train.epochs=9", "optimize=false"]
+        words = ["train", str(run / "config.toml"), "--out", str(run), "--resume"]
+        assert main([*words, *(f"--set={each}" for each in changes)]) == 0
+        after = dmlrt.load_model(run).history
+        assert after[:-1] == before and after[-1]["loss"] < before[0]["loss"]
