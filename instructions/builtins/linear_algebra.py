@@ -190,9 +190,9 @@ def square_root(A: Dense) -> Dense:
           stop("eigen has no gradient where eigenvalues are complex")
         }
         if (exists(g2)) {
-          gaps = -outer(out1, t(out1), "-"); turned = t(V) %*% g2
-          turned = turned - t(V) %*% V * t(diag(turned))
-          inner = inner + ifelse(diag(matrix(1, nrow(A), 1)) | turned == 0, 0, turned / gaps)
+          gaps = ifelse(diag(matrix(1, nrow(A), 1)), Inf, -outer(out1, t(out1), "-"))
+          turned = t(V) %*% g2
+          inner = inner + (turned - t(V) %*% V * t(diag(turned))) / gaps
         }
         dA = solve(t(V), inner %*% t(V))
     """,
