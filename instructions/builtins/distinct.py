@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...lang.errors import Fault
+from ...lang.gradients.rules import FLAT, NoGradient
 from ...lang.types import Kind, Shape, Type
 from ..frame import CellType
 from ..host_memory import require_matrix
@@ -60,7 +61,12 @@ def _first_occurrences(X: Matrix) -> tuple[Dense, Dense]:
     return rows[is_new], values[is_new]
 
 
-@builtin('unique(matrix data, string dir = "rc") -> matrix', fresh=True, example="unique(X)")
+@builtin(
+    'unique(matrix data, string dir = "rc") -> matrix',
+    fresh=True,
+    example="unique(X)",
+    gradient=NoGradient("it merges equal values, which have different gradients; order keeps them"),
+)
 def unique(data: Matrix, direction: str) -> Dense:
     """The distinct values as a column, unsorted and in SystemDS's order.
 
@@ -124,6 +130,7 @@ def _declare_counts(suffix: str, more_parameters: str, remark: str) -> None:
             fresh=True,
             example=f"{name}{suffix}(X)",
             **fields,
+            gradient=FLAT,
         )(kernel).sparse(kernel)
 
     declare(

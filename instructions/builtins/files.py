@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from ...lang.gradients.rules import FLAT
 from ...lang.types import Kind, Type
 from ..registry import Builtin, builtin
 from ..session import Session
@@ -72,6 +73,7 @@ def _type_read(path: Type, data_type: Type, value_type: Type, *others: Type) -> 
     infer=_type_read,
     pure=False,
     fresh=True,
+    gradient=FLAT,
 )
 def read(session: Session, path: str, *options: Any) -> Value:
     """The matrix, frame, scalar or list in a file. What the arguments leave out comes from the

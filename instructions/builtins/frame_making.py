@@ -155,7 +155,7 @@ def frame_as_scalar(X: Frame) -> Scalar:
     return cell
 
 
-@builtin("@widened(scalar X) -> scalar")
+@builtin("@widened(scalar X) -> scalar", gradient="dX = g")
 def widened(X: Scalar) -> Scalar:
     """The result of arithmetic on a cell of a frame: an int as a double, and all else as it is."""
     return float(X) if type(X) is int else X
