@@ -60,6 +60,7 @@ BENCHMARKS = {
     name: [sys.executable, f"benchmarks/{name}.py"]
     for name in ("gpu_memory", "gpu_placement", "image_kernels", "lstm_step", "rnn_rounds")
 }
+BENCHMARKS["grad_step"] = [sys.executable, "benchmarks/grad_step.py", "--device", "gpu"]
 PARTS = CHECKS | BENCHMARKS
 
 

@@ -147,3 +147,9 @@ def scatter(part: Dense, height: int, width: int, rows: Index, cols: Index) -> M
 def seed(session: Session, given: int) -> int:
     """A seed that a forward and a backward pass can share."""
     return session.next_seed() if given == NO_SEED else given
+
+
+@builtin("@warn(string text)", pure=False)
+def warn(session: Session, text: str) -> None:
+    """Tells the user, once, of a gradient that may not be the one that is meant."""
+    session.warn(text)

@@ -45,7 +45,7 @@ def plus(session: Session, first: Value, second: Value) -> Value:
 
 
 @builtin(
-    "@element(list gradients, int position, boolean several, any like) -> any",
+    "@element(any gradients, int position, boolean several, any like) -> any",
     gradient="dgradients = add_at(so_far, position, several, g); dlike = 0",
     **_LIKE,
 )
@@ -59,7 +59,7 @@ def element(
 
 
 @builtin(
-    "@add_at(list gradients, int position, boolean several, any more) -> list",
+    "@add_at(any gradients, int position, boolean several, any more) -> list",
     gradient="dgradients = g; dmore = element(g, position, several, more)",
     **_AS_THEY_ARE,
 )

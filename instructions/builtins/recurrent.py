@@ -13,14 +13,18 @@ from ..values import Dense
 
 _LSTM = "matrix X, matrix W, matrix b, matrix out0, matrix c0"
 _ONCE = NoGradient("for a second gradient, write the recurrence out as a loop")
+_PASSED = """dhn=g2, mode=mode, steps=steps, hidden=hidden, layers=layers,
+  bidirectional=bidirectional, dropout=dropout, seed=seed, h0=h0, c0=c0, lengths=lengths"""
 _RNN_GRADIENT = Prepared(
     before="if (dropout > 0 & layers > 1) seed = seed(seed)",
-    text="""
+    text=f"""
         dlengths = 0
         if (!exists(g1)) g1 = matrix(0, nrow(X), steps * hidden * (1 + as.logical(bidirectional)))
-        [dX, dW, dh0, dc0] = rnn_backward(
-          X, W, g1, dhn=g2, dcn=g3, mode=mode, steps=steps, hidden=hidden, layers=layers,
-          bidirectional=bidirectional, dropout=dropout, seed=seed, h0=h0, c0=c0, lengths=lengths)
+        if (exists(g3) & has_cells(mode)) {{
+          [dX, dW, dh0, dc0] = rnn_backward(X, W, g1, dcn=g3, {_PASSED})
+        }} else {{
+          [dX, dW, dh0, dc0] = rnn_backward(X, W, g1, {_PASSED})
+        }}
     """,
 )
 _LSTM_EXAMPLE = "X, A[1:4, ], A[5, ], Y[, 1:2], Y[, 3:4], TRUE"
@@ -184,3 +188,9 @@ def rnn_backward(
     kept = session.kept(PendingPasses).take(ByValue(call, matrices))
     network = kept or Network(call, matrices, session, training=True)
     return network.gradients(dY, dhn, dcn, site.wanted)
+
+
+@builtin("@has_cells(string mode) -> boolean")
+def has_cells(mode: str) -> bool:
+    """Whether a mode of `rnn` has a cell state."""
+    return mode.lower() == "lstm"

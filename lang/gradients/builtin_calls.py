@@ -71,7 +71,7 @@ class BuiltinCall:
             on_demand[f"out{number}"] = partial(self._result, place)
             on_demand[f"g{number}"] = partial(self._no_gradient, place)
             if place in given:
-                if not _mentions(text, f"g{number}"):
+                if number and not _mentions(text, f"g{number}"):
                     raise self._fault(f" through its result number {place + 1}")
                 variables[f"g{number}"] = filling or given[place]
         assigned = emitter.run(text, variables, on_demand)

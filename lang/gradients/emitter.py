@@ -179,6 +179,8 @@ class Emitter(Statements):
                 return second if self.is_zero(first) else first
             case "@plus", _ if not any(kind.overlaps(Kind.LIST) for kind in kinds):
                 return self.emit("+", *operands)
+            case "@element", [*place, like] if kinds[3].within(Kind.SCALAR) and not like.literal:
+                return self.emit(name, *place, ir.literal(0.0))  # which need not be kept for this
             case "@zeros_like", _ if kinds[0].within(Kind.SCALAR):
                 return ir.literal(0.0)
             case (("@sum_to" | "@spread"), [G, like]):

@@ -106,8 +106,8 @@ class Functions:
     def _direct_call(self, call: ir.Eval) -> list[ir.Statement]:
         """The call that an `eval` is sure to make, or nothing."""
         name, arguments = call.operands[0].type.constant, call.operands[1:]
-        may_spread = len(arguments) == 1 and arguments[0].type.kind.overlaps(Kind.LIST)
-        if not isinstance(name, str) or may_spread or call.gives_list:
+        spreads = [each.type.kind for each in arguments] == [Kind.LIST]
+        if not isinstance(name, str) or spreads or call.gives_list:
             return []
         translator = Expressions(self._environment, call.module)
         try:

@@ -141,8 +141,10 @@ class Request:
                 self._warn(message, "compute that in this round, or say so with detach")
 
     def _warn(self, message: str, help: str) -> None:
-        warning = Diagnostic(message, self._grad.span, help, severity="warning")
-        self._environment.problems.append(warning)
+        """Both in a check of the script and when it runs."""
+        span = self._grad.span
+        self._environment.problems.append(Diagnostic(message, span, help, severity="warning"))
+        self._emitter.invoke(span, "@warn", [ir.literal(f"{span}: {message}; {help}")], [None], 0)
 
     def _phi_of(self, value: ir.Value) -> ir.Phi | None:
         maker = self._makers.get(value)

@@ -18,7 +18,7 @@ _NEVER_VARIED = Kind.BOOLEAN | Kind.STRING | Kind.BRACKETS
 
 
 def keep_needed(block: ir.Block, needed: set[ir.Value]) -> None:
-    """Drop what leads neither to the needed values nor to an error. Adds what is still read."""
+    """Drop what leads neither to the needed values nor to a message. Adds what is still read."""
     kept = []
     for statement in reversed(block.statements):
         if isinstance(statement, ir.If):
@@ -28,16 +28,16 @@ def keep_needed(block: ir.Block, needed: set[ir.Value]) -> None:
                 keep_needed(arm, needed)
             is_needed = bool(statement.phis) or any(arm.statements for arm in statement.blocks)
         else:
-            is_needed = _may_stop(statement) or not needed.isdisjoint(ir.made_by(statement))
+            is_needed = _reports(statement) or not needed.isdisjoint(ir.made_by(statement))
         if is_needed:
             kept.append(statement)
             needed.update(*map(ir.read_by, ir.walk(ir.Block([statement]))))
     block.statements = kept[::-1]
 
 
-def _may_stop(statement: ir.Statement) -> bool:
+def _reports(statement: ir.Statement) -> bool:
     calls = (each for each in ir.walk(ir.Block([statement])) if isinstance(each, ir.Apply))
-    return any(call.name == "stop" for call in calls)
+    return any(call.name in ("stop", "@warn") for call in calls)
 
 
 def made_in(block: ir.Block) -> set[ir.Value]:

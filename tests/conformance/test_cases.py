@@ -59,7 +59,7 @@ def test_case_on_the_gpu_under_eager_free(check, real_gpu, case):
     check(case, "-gpu", "force", "--set", "gpu.free=eager")
 
 
-COMPUTING_AREAS = ("dnn", "language", "matrix", "operators", "random", "recurrent")
+COMPUTING_AREAS = ("autodiff", "dnn", "language", "matrix", "operators", "random", "recurrent")
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if case.area in COMPUTING_AREAS], ids=str)
