@@ -14,7 +14,7 @@ from dmlrt.lang.types import Kind, Scalar
 from dmlrt.runtime.config import Config, settings_of
 from dmlrt.runtime.engine import Engine
 from dmlrt.runtime.library import script_from_file, script_from_text
-from dmlrt.runtime.program import Program
+from dmlrt.runtime.program import Entry, Program
 
 from .exchange import Exchange, scalar_from
 
@@ -138,20 +138,25 @@ class PreparedScript:
 
     def __init__(self, program: Program, inputs: Iterable[str], outputs: Iterable[str]) -> None:
         self._program, self._inputs, self._outputs = program, _names(inputs), _names(outputs)
+        self._input_set = frozenset(self._inputs)
+        self._entries: dict[tuple[type, ...], Entry] = {}
 
     def _check(self) -> None:
         self._program.script(dict.fromkeys(self._inputs, Kind.ANY), self._outputs)
 
     def __call__(self, /, **inputs: Any) -> dict[str, Any]:
-        if inputs.keys() != set(self._inputs):
+        if inputs.keys() != self._input_set:
             raise self._wrong_inputs(inputs)
         program = self._program
         with program.engine.running():
             exchange = Exchange(program.engine)
             values = [exchange.take(name, inputs[name]) for name in self._inputs]
-            kinds = dict(zip(self._inputs, map(kind_of, values), strict=True))
-            results = program.run(program.script(kinds, self._outputs), values)
-            return dict(zip(self._outputs, map(exchange.give, self._outputs, results), strict=True))
+            types = tuple(map(type, values))
+            if (entry := self._entries.get(types)) is None:
+                kinds = dict(zip(self._inputs, map(kind_of, values), strict=True))
+                entry = self._entries[types] = program.script(kinds, self._outputs)
+            results = program.run(entry, values)
+            return {name: exchange.give(name, results[at]) for at, name in enumerate(self._outputs)}
 
     def _wrong_inputs(self, given: Iterable[str]) -> DMLError:
         for name in given:

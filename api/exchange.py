@@ -11,7 +11,7 @@ import numpy as np
 
 from dmlrt.instructions.frame import Frame
 from dmlrt.instructions.sparsity import csr, dense, scipy_sparse, settle
-from dmlrt.instructions.values import ListValue, Value, is_sparse, kind_of
+from dmlrt.instructions.values import Dense, ListValue, Value, is_sparse, kind_of
 from dmlrt.lang.errors import DMLError, Fault, error_at
 from dmlrt.lang.types import INT_MAX, INT_MIN, Kind, Scalar
 from dmlrt.runtime.engine import Engine
@@ -34,6 +34,12 @@ def scalar_from(value: Any) -> Scalar | None:
     return next((kind(value) for kind in (bool, int, float, str) if isinstance(value, kind)), None)
 
 
+def _lent(matrix: Dense) -> Dense:
+    view = matrix.view()
+    view.setflags(False)
+    return view
+
+
 class Exchange:
     """One call. Results come back in the kinds of array and table that the inputs had."""
 
@@ -45,6 +51,8 @@ class Exchange:
         self._handed_out: list[Any] = []
 
     def take(self, name: str, value: Any) -> Value:
+        if type(value) is np.ndarray and value.dtype is self._engine.dtype and value.ndim == 2:
+            return _lent(value)
         try:
             return self._take(value)
         except Fault as fault:
@@ -53,6 +61,10 @@ class Exchange:
             raise DMLError(f"cannot take '{name}': it holds itself, or nests too deeply") from None
 
     def give(self, name: str, value: Value) -> Any:
+        is_plain = not (self._likes_sparse or self._handed_out or self._engine.placement)
+        if is_plain and type(value) is np.ndarray:
+            self._handed_out.append(value)
+            return value
         try:
             return self._give(value)
         except Fault as fault:
@@ -98,10 +110,8 @@ class Exchange:
         return matrix.astype(self._engine.dtype, copy=False)
 
     def _array(self, array: Any) -> Value:
-        lent = self._real(array)
-        lent = lent[:, None] if lent.ndim == 1 else lent.view()
-        lent.flags.writeable = False
-        return lent
+        matrix = self._real(array)
+        return _lent(matrix[:, None] if matrix.ndim == 1 else matrix)
 
     def _sparse(self, matrix: Any) -> Value:
         self._likes_sparse = True

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from ..lang.fusion.targets import Target
     from .placement import Placement
 
+_NOTHING = nullcontext()
+
 
 class Engine:
     def __init__(self, settings: Settings, *, keep_statistics: bool = False) -> None:
@@ -66,7 +68,7 @@ class Engine:
         """Held from taking a run's inputs until its outputs are handed out."""
         if self._closed:
             raise DMLError("this runtime is closed")
-        return self._with_resources() if self.placement or self.settings.threads else nullcontext()
+        return self._with_resources() if self.placement or self.settings.threads else _NOTHING
 
     @contextmanager
     def _with_resources(self) -> Iterator[None]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..instructions.cell_functions import CELL_FUNCTIONS
 from ..instructions.registry import Builtin, Kernel, context_of
 from ..instructions.session import Session, Site
 from ..instructions.sparsity import dense
@@ -17,25 +18,44 @@ from ..lang.types import PYTHON_TYPES, SCALAR_KINDS, Kind
 Instruction = Callable[..., Any]
 
 _NEVER_SPARSE = frozenset([np.ndarray, type(None), tuple, *SCALAR_KINDS])
+_SMALL = 2**20
 
 
 def on_host(record: Builtin, site: Site) -> Instruction:
     main = with_context(record.kernel, site)
     sparse = record.sparse_kernel and with_context(record.sparse_kernel, site)
-    finish = finisher(record.results)
+    finish, gives_matrix = finisher(record.results), record.results == (Kind.MATRIX,)
 
     def as_they_are(session: Session, *arguments: Any) -> Any:
         return finish(main(session, *arguments), session)
 
     def by_form(session: Session, *arguments: Any) -> Any:
         if _NEVER_SPARSE.issuperset(map(type, arguments)) or not any(map(is_sparse, arguments)):
-            return finish(main(session, *arguments), session)
+            result = main(session, *arguments)
+            is_finished = type(result) is np.ndarray and result.dtype is session.dtype
+            return result if is_finished and gives_matrix else finish(result, session)
         result = sparse(session, *arguments) if sparse else NotImplemented
         if result is NotImplemented:
             result = main(session, *map(dense, arguments))
         return finish(result, session)
 
+    if function := CELL_FUNCTIONS.get(record):
+        return _for_small_cells(function.numpy, by_form)
     return by_form if record.reads_cells else as_they_are
+
+
+def _for_small_cells(numpy: Kernel, general: Instruction) -> Instruction:
+    """On small matrices, the general way would take several times as long as the arithmetic."""
+
+    def cellwise(session: Session, *operands: Any) -> Any:
+        for operand in operands:
+            kind = type(operand)
+            if kind is not float and (kind is not np.ndarray or operand.size > _SMALL):
+                return general(session, *operands)
+        made = numpy(*operands)
+        return made if made.dtype is session.dtype else made.astype(session.dtype, copy=False)
+
+    return cellwise
 
 
 def with_context(kernel: Kernel, site: Site) -> Instruction:
@@ -44,6 +64,8 @@ def with_context(kernel: Kernel, site: Site) -> Instruction:
         return kernel
     if not asked:
         return lambda session, *arguments: kernel(*arguments)
+    if asked == ("xp",):
+        return lambda session, *arguments: kernel(np, *arguments)
 
     def call(session: Session, *arguments: Any) -> Any:
         context = {"xp": np, "site": site, "session": session}

@@ -99,10 +99,7 @@ class Program:
     def run(self, entry: Entry, inputs: Sequence[Value]) -> tuple[Value, ...]:
         session = RunSession(self)
         try:
-            with np.errstate(all="ignore"):
-                if entry.hot is not None:
-                    return entry.hot.call(session, inputs, entry.run)
-                return entry.run(session, inputs)
+            return _run_quietly(entry, session, inputs)
         except BrokenPipeError:
             raise
         except Exception as error:
@@ -124,7 +121,8 @@ class Program:
 
     def specialiser(self, region: Region, repeats: bool) -> Specialiser | None:
         pays = repeats or self.engine.plans_at_once or not is_small(region)
-        return Specialiser(region, self.engine) if pays and self.engine.settings.optimize else None
+        is_wanted = pays and self.engine.settings.optimize
+        return Specialiser(region, self.engine, repeats) if is_wanted else None
 
     def hot_loop(self, function: ir.Function, loop: ir.Loop | None) -> HotLoop | None:
         return self.watcher and self.watcher.site(function, loop)
@@ -172,6 +170,13 @@ class Program:
 
     def _resolve(self, module: Module, name: str) -> Definition | str:
         return self._once((module, name), lambda: self.compiler.resolve(module, name))
+
+
+@np.errstate(all="ignore")
+def _run_quietly(entry: Entry, session: RunSession, inputs: Sequence[Value]) -> tuple[Value, ...]:
+    if entry.hot is not None:
+        return entry.hot.call(session, inputs, entry.run)
+    return entry.run(session, inputs)
 
 
 def _takes_one_list(callee: Definition | str) -> bool:

@@ -21,6 +21,7 @@ from ..values import Dense, Matrix, Sparse, is_sparse
 _CELLS_IN_CACHE = 2**16
 # Up to here, reading all cells is quicker than picking some.
 _FEW_CELLS = 4096
+_FEW_TERMS = 2**15
 
 
 def product_shape(A: Shaped, B: Shaped, transpose_a: bool, transpose_b: bool) -> Shape:
@@ -54,9 +55,12 @@ def product(session: Session, A: Dense, B: Dense, transpose_a: bool, transpose_b
     """The matrix product, to which a zero adds nothing even against NaN or Infinity. A chain of
     products is computed in its cheapest order."""
     A, B = A.T if transpose_a else A, B.T if transpose_b else B
-    require_matrix(A.shape[0], B.shape[1], itemsize=A.itemsize)
-    result = dense_products.product(session, A, B) if A.size + B.size > _FEW_CELLS else None
-    result = A @ B if result is None else result
+    if len(A) * (B.size or B.shape[1]) <= _FEW_TERMS:
+        result = A.dot(B)  # which costs less to call than `@`
+    else:
+        require_matrix(A.shape[0], B.shape[1], itemsize=A.itemsize)
+        tuned = dense_products.product(session, A, B)
+        result = A @ B if tuned is None else tuned
     return _past_zeros(A, B) if _looks_spoilt(result) else result
 
 

@@ -6,6 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from numpy import ndarray
+
 from ...instructions.registry import builtin_table
 from ...instructions.values import kind_of
 from ...lang.errors import Fault
@@ -32,25 +34,31 @@ def is_small(region: Region) -> bool:
     return sum(math.prod(shape or [math.inf]) for shape in shapes) < _CELLS_WORTH_A_PLAN
 
 
+def _form(value: Any) -> Any:
+    return type(value), getattr(value, "shape", None)
+
+
 class Specialiser:
     """One region's plans, by the types and shapes of its inputs. Any thread may call it."""
 
-    def __init__(self, region: Region, engine: Engine) -> None:
-        self._region, self._engine = region, engine
+    def __init__(self, region: Region, engine: Engine, repeats: bool) -> None:
+        self._region, self._engine, self._repeats = region, engine, repeats
         self._plans: dict[Any, Plan | None] = {}
         self._cells_seen: dict[Any, int] = {}
 
     def plan_for(self, *inputs: Any) -> Plan | None:
         """None if the calls are to run as they are written."""
-        key = *map(type, inputs), *[getattr(each, "shape", None) for each in inputs]
+        key = tuple([each.shape if type(each) is ndarray else _form(each) for each in inputs])
         if (plan := self._plans.get(key, self)) is not self:
             return plan  # type: ignore[return-value]
         if len(self._cells_seen) >= _MOST_SHAPES:
             self._cells_seen.clear()
             self._plans.clear()
-        cells = sum(shape[0] * shape[1] for shape in key[len(inputs) :] if shape)
+        cells = sum(math.prod(getattr(each, "shape", ())) for each in inputs)
         self._cells_seen[key] = seen = self._cells_seen.get(key, 0) + cells + _CELLS_OF_A_CALL
         if seen < _CELLS_WORTH_A_PLAN and not self._engine.plans_at_once:
+            if not self._repeats:  # whatever a kernel saves here, it saves once in a run
+                self._plans[key] = None
             return None
         self._plans[key] = made = self._plan(inputs)
         return made

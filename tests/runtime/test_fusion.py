@@ -142,9 +142,8 @@ def test_small_matrices_are_planned_only_once_they_repeat():
     target = RecordingTarget()
     with runtime_on(target) as runtime:
         runtime._engine.native_mode = "when it pays"
-        script = runtime.prepare("r = sum(v * 2)", ["v"], ["r"])
-        script(v=INPUTS["v"])
+        script = runtime.prepare("r = 0; for (i in 1:n) r = r + sum(v * i)", ["v", "n"], ["r"])
+        script(v=INPUTS["v"], n=20)
         assert not target.kernels
-        for _ in range(200):
-            script(v=INPUTS["v"])
+        script(v=INPUTS["v"], n=200)
     assert target.kernels == ["* sum"]
