@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import html
+import re
 from collections.abc import Iterable, Sequence
+
+# Control codes, and marks that turn the writing around, would garble what stands near.
+_UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class Markup(str):
@@ -15,8 +19,7 @@ def joined(parts: Iterable[object]) -> Markup:
 
 
 def _text(text: str) -> str:
-    # Control codes and marks that turn the writing around would garble what stands near.
-    return html.escape("".join(c if c.isprintable() or c.isspace() else "\ufffd" for c in text))
+    return html.escape(_UNSAFE.sub("\ufffd", text))
 
 
 def tag(name: str, /, *content: object, **attributes: object) -> Markup:

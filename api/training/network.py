@@ -16,7 +16,7 @@ from .preparation import Category, Preparation, listed
 
 @dataclass(frozen=True)
 class Layer:
-    #: Its type and its number, as in `dense2`.
+    #: Its type and its number, as in `dense_2`.
     name: str
     keys: Json
     input: Shape
@@ -51,7 +51,7 @@ def fit_network(
     if listed_layers[-1]["type"] == "dense":
         listed_layers[-1].setdefault("units", outputs)
     for at, keys in enumerate(listed_layers):
-        name = f"{keys['type']}{at + 1}"
+        name = f"{keys['type']}_{at + 1}"
         with about_layer(at, keys):
             if keys["type"] == "custom":
                 layer = Layer(name, keys, shape, custom_calls(keys, shape, files))

@@ -160,6 +160,11 @@ def width_of(feature: Feature) -> int:
     return len(feature.levels) if isinstance(feature, Category) else 1
 
 
+def scaling_text(scaled: Quantity | Target) -> str:
+    sign = "+" if scaled.centre < 0 else "-"
+    return f"(x {sign} {abs(scaled.centre):.6g}) / {scaled.spread:.6g}"
+
+
 def is_text(levels: Sequence[Level]) -> bool:
     return bool(levels) and isinstance(levels[0], str)
 

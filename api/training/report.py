@@ -16,7 +16,7 @@ from .declarations import Json
 from .layers import shape_text
 from .markup import Markup, joined, table, tag
 from .network import Layer
-from .preparation import Category, Feature, Preparation, Quantity, listed
+from .preparation import Category, Feature, Preparation, Quantity, listed, scaling_text
 from .progress import figure_text
 from .recipe import Recipe
 
@@ -176,9 +176,7 @@ def _residuals(preparation: Preparation, Y: Dense, outputs: Dense, rows: str) ->
 def _columns(preparation: Preparation) -> Markup:
     def treatment(feature: Feature) -> str:
         if isinstance(feature, Quantity):
-            return (
-                f"less {feature.centre:.5g}, over {feature.spread:.5g}; a gap is {feature.fill:.5g}"
-            )
+            return f"{scaling_text(feature)}; a gap is {feature.fill:.5g}"
         if isinstance(feature, Category):
             levels = [level for level in feature.levels if level is not None]
             return f"one of {listed(levels, 8)}" + ", or a gap" * (None in feature.levels)

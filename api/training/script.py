@@ -13,7 +13,7 @@ from typing import Any
 from .dml_text import assign, block, comment, literal, pack, unpack
 from .layers import SEED, TRAINING, WhileTraining, shape_text
 from .network import Layer
-from .preparation import listed
+from .preparation import listed, scaling_text
 from .recipe import Recipe
 
 _FEWEST_ROWS_AT_ONCE = 256
@@ -238,7 +238,7 @@ if (out != "") write(best, out, format="safetensors")
 def training_script(recipe: Recipe, folder: str, data_file: str) -> str:
     preparation = recipe.preparation
     target, columns = preparation.target, [each.column for each in preparation.features]
-    meaning = f"less {target.centre:.6g}, over {target.spread:.6g}"
+    meaning = f"as {scaling_text(target)}"
     if target.classes:
         meaning = f"with the classes {listed(target.classes)}"
     about = [

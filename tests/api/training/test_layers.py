@@ -108,7 +108,7 @@ def first_steps(folder, steps, **train):
         )
         # With one input of 0, the gradient of the bias is 0.75 for as long as it stays above -0.37.
         dmlrt.train(settings, (0 * X, X[:, 0] // 7), out=folder, overwrite=True, progress=False)
-        reached.append(matrices(folder)["weights.dense1_b"].item())
+        reached.append(matrices(folder)["weights.dense_1_b"].item())
     return -np.diff(reached)
 
 
@@ -167,7 +167,7 @@ def test_a_custom_layer_outlives_its_files_and_a_move(tmp_path, mine, capsys):
         fruit()
     )
     dmlrt.train(config(layers, epochs=3), fruit(), out=tmp_path / "whole", progress=False)
-    assert matrices(tmp_path / "a")["weights.custom1_seen"] == 2 * 72
+    assert matrices(tmp_path / "a")["weights.custom_1_seen"] == 2 * 72
     (tmp_path / "own").rename(tmp_path / "gone")
     run = (tmp_path / "a").rename(tmp_path / "b")
     pd.testing.assert_frame_equal(dmlrt.load_model(run).predict(fruit()), expected)

@@ -183,7 +183,7 @@ def test_a_run_moves_between_the_devices(any_gpu, finished, tmp_path):
     train(tmp_path, resume=True)
     for name, matrix in matrices(finished).items():
         # Before batch_norm a bias has only rounding for a gradient, which Adam magnifies.
-        if "dense1_b" not in name and "running_mean" not in name:
+        if "dense_1_b" not in name and "running_mean" not in name:
             np.testing.assert_allclose(matrices(tmp_path)[name], matrix, atol=1e-6)
     model = train(tmp_path, config(LAYERS, runtime=on_gpu, epochs=3), resume=True)
     there, here = (
