@@ -56,6 +56,7 @@ class GraphMemory:
     def buffer(self, name: Hashable, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
         """The array of this name, which stays where it is. It starts as zeros."""
         if name not in self._named:
+            assert not self._gpu.capturing
             array = self._take(int(np.prod(shape)) * dtype.itemsize)
             self._gpu.zero(array)
             self._named[name] = array.view(shape, dtype=dtype)
@@ -73,9 +74,9 @@ class GraphMemory:
             return self._capture(capture, work, {})
 
     def capture(
-        self, work: Callable[[], T], placed: Mapping[int, int], inputs: Collection[int]
-    ) -> tuple[CapturedGraph, T]:
-        """The graph of what `work` launches, and its result, which must hold no arrays.
+        self, work: Callable[[], None], placed: Mapping[int, int], inputs: Collection[int]
+    ) -> CapturedGraph:
+        """The graph of what `work` launches.
 
         `placed` has the address for some of its allocations, by their numbers from 0. `inputs` are
         addresses that the caller answers for.
@@ -83,7 +84,7 @@ class GraphMemory:
         memory = self._gpu.memory
         uses = {block.serial: block.uses for block in memory.resident()}
         with closing(Capture(self._gpu.driver, memory.allocation_of)) as capture:
-            result = self._capture(capture, work, placed)
+            self._capture(capture, work, placed)
             known = {*map(memory.allocation_of, inputs), *(a.block.address for a in self._held)}
             named = capture.allocations
             borrowed = [
@@ -92,7 +93,7 @@ class GraphMemory:
                 if (block.uses != uses.get(block.serial) or block.address in named)
                 and block.address not in known
             ]
-            return CapturedGraph(capture.graph(), borrowed), result
+            return CapturedGraph(capture.graph(), borrowed)
 
     def close(self) -> None:
         while self.graphs:

@@ -38,7 +38,8 @@ KERNEL tabulate(T* out, index_t* keys, index_t rows, index_t cols, const T* A, c
   FOR_EACH(i, count) {
     const double row = A[i], col = B ? B[i] : b;
     const T weight = W ? W[i] : T(w);
-    const bool counts = row >= 1 && row < rows + 1 && col >= 1 && col < cols + 1 && weight == weight;
+    const bool inside = row >= 1 && row < rows + 1 && col >= 1 && col < cols + 1;
+    const bool counts = inside && weight == weight;
     add_term(out, keys, i, counts ? (index_t(row) - 1) * cols + index_t(col) - 1 : -1, weight);
   }
 }

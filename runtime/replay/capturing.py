@@ -33,12 +33,14 @@ def capture(
     gpu: GPUContext, memory: GraphMemory, session: RunSession, trace: Trace, ends: Ends
 ) -> tuple[CapturedGraph, int]:
     """The graph, and as bits the leaves that it moves to their other homes."""
-    if trace.allocations is None:
-        trace.allocations = memory.survey(lambda: _Pass(gpu, session, trace, ends).allocations())
-    placed = {number: ends.other_home(leaf).address for leaf, number in trace.allocations.items()}
+    if trace.moves is None:
+        trace.moves = memory.survey(lambda: _Pass(gpu, session, trace, ends).moves())
+    homes = {leaf: ends.other_home(leaf) for leaf in trace.moves}
+    placed = {n: homes[leaf].address for leaf, n in trace.moves.items() if n is not None}
     arrays = [getattr(each, "cell", each) for each in ends.given.values()]
     inputs = [each.address for each in arrays if type(each) is DeviceArray]
-    return memory.capture(lambda: _Pass(gpu, session, trace, ends).moved(), placed, inputs)
+    graph = memory.capture(lambda: _Pass(gpu, session, trace, ends).move(homes), placed, inputs)
+    return graph, sum(1 << leaf for leaf in homes)
 
 
 class _Pass:
@@ -66,30 +68,25 @@ class _Pass:
                 except NotCapturable as refusal:
                     raise NotCapturable(f"{step.title}: {refusal.message}") from None
 
-    def allocations(self) -> dict[int, int]:
-        """For each output that is a whole allocation, and the first to be it, the number of that."""
-        lender, found = self._gpu.memory.lender, dict[int, int]()
+    def moves(self) -> dict[int, int | None]:
+        """See `Trace.moves`. An allocation can be in one home only, and must fill that."""
+        lender, moves = self._gpu.memory.lender, dict[int, int | None]()
         assert lender is not None
         for leaf, array in self._outputs().items():
-            number = lender.numbers.get(array.block.serial)
-            if number not in (None, *found.values()) and array.nbytes == array.block.length:
-                found[leaf] = lender.numbers[array.block.serial]
-        return found
+            before, number = self._ends.carried.get(leaf), lender.numbers.get(array.block.serial)
+            if before is None or not _is_same(array, before):
+                is_whole = array.nbytes == array.block.length and number not in moves.values()
+                moves[leaf] = number if is_whole else None
+        return moves
 
-    def moved(self) -> int:
-        """Copy the outputs that are not in a home of theirs yet."""
-        moved, planned = 0, self._trace.allocations or {}
+    def move(self, homes: Mapping[int, DeviceArray]) -> None:
+        """Copy the outputs that were not made in their next homes."""
+        moves = self._trace.moves or {}
         for leaf, array in self._outputs().items():
-            before = self._ends.carried.get(leaf)
-            if before is not None and _is_same(array, before):
-                continue
-            moved |= 1 << leaf
-            home = self._ends.other_home(leaf)
-            if leaf not in planned:
-                clone(self._gpu, array, home)
-            elif array.address != home.address:
+            if leaf in moves and moves[leaf] is None:
+                clone(self._gpu, array, homes[leaf])
+            elif array.address != (homes.get(leaf) or self._ends.carried[leaf]).address:
                 raise NotCapturable("its kernels allocate differently from time to time")
-        return moved
 
     def _outputs(self) -> dict[int, DeviceArray]:
         outputs = {}

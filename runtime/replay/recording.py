@@ -27,12 +27,14 @@ from .symbols import (
     carried_leaf,
     flattened,
     is_early,
+    is_named,
     value_of,
 )
 from .traces import (
     ALARM_DOUBLES,
     REPORT_DOUBLES,
     REPORT_SLOT,
+    Blame,
     Complaint,
     Slot,
     Step,
@@ -54,6 +56,7 @@ class Recorder:
         self.gpu, self._copies, self._session = gpu, copies, session
         #: What is being recorded, for messages.
         self.title = ""
+        self.blame: Callable[[], Blame]
         self.draws_seeds = False
         self.report = Symbol(gpu.zeros((REPORT_DOUBLES,), np.float64), slot=REPORT_SLOT)
         self._namespace = Namespace()
@@ -312,11 +315,6 @@ class Recorder:
         ]
         exec(compile("\n ".join(lines), "<trace>", "exec"), self._namespace.globals)
         return self._namespace.globals["run"]
-
-
-def is_named(traced: Traced) -> bool:
-    """Whether the host has it, early or late."""
-    return type(traced) is not Symbol or bool(traced.name)
 
 
 def _reference(traced: Traced) -> Any:

@@ -1,7 +1,7 @@
 """Builtins that a trace splits: the host's share goes to its early part, and the rest to a step.
 
-Each takes the recorder, what gives a `Blame`, and the builtin's arguments. It gives the results,
-or `NotImplemented` for the host to take the whole call.
+Each takes the recorder and the builtin's arguments. It gives the results, or `NotImplemented`
+for the host to take the whole call.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -25,9 +25,7 @@ from ...instructions.selection import select
 from ...lang.errors import DMLError, Fault
 from .recording import Recorder
 from .symbols import Symbol, Traced, is_early, value_of
-
-#: The error for a fault of the call.
-Blame: TypeAlias = Callable[[Fault], DMLError]
+from .traces import Blame
 
 # An instruction would make a larger table sparse.
 _MOST_CELLS_OF_A_TABLE = 2**24
@@ -43,15 +41,12 @@ def _dense(recorder: Recorder, matrix: Traced) -> Traced:
 
 def _check(
     recorder: Recorder,
-    blame: Any,
     on_host: Callable[[Any], object],
     end: float,
     *matrices: Traced,
 ) -> None:
     """Check the first matrix on the device. `on_host` raises for a matrix of one wrong cell."""
-    if blame is None:
-        raise NotCapturable("it takes indices from a matrix")
-    gpu, number = recorder.gpu, recorder.check(partial(_complaint, blame(), on_host))
+    gpu, number = recorder.gpu, recorder.check(partial(_complaint, recorder.blame(), on_host))
 
     def work(session: Any, operands: list[Any]) -> tuple[()]:
         report, cells, *others = operands
@@ -91,7 +86,7 @@ def _span(recorder: Recorder, index: Traced, size: int, axis: str) -> tuple[Trac
     return recorder.on_device(recorder.compute(chosen.start, "{0}.start", found), "q"), count
 
 
-def _part(recorder: Recorder, blame: Any, X: Traced, rows: Traced, cols: Traced) -> Any:
+def _part(recorder: Recorder, X: Traced, rows: Traced, cols: Traced) -> Any:
     X, places, shape, listed = _dense(recorder, X), [], [], []
     for index, size, axis in zip((rows, cols), X.shape, ("row", "column"), strict=True):
         is_listed = hasattr(index, "shape") or (
@@ -99,7 +94,7 @@ def _part(recorder: Recorder, blame: Any, X: Traced, rows: Traced, cols: Traced)
         )
         if is_listed and X.value.size:
             place, count = _dense(recorder, index), math.prod(getattr(index, "shape", ()))
-            _check(recorder, blame, partial(select, size=size, axis=axis), size + 1, place)
+            _check(recorder, partial(select, size=size, axis=axis), size + 1, place)
         else:
             place, count = _span(recorder, index, size, axis)
         places.append(place)
@@ -108,14 +103,14 @@ def _part(recorder: Recorder, blame: Any, X: Traced, rows: Traced, cols: Traced)
 
     def work(session: Any, operands: list[Any]) -> list[DeviceArray]:
         matrix, *given = operands
-        down, across = (_cells(recorder, p) if l else p for p, l in zip(given, listed, strict=True))
+        down, across = (_cells(recorder, p) if v else p for p, v in zip(given, listed, strict=True))
         return [parts.take(recorder.gpu, matrix, down, across, (shape[0], shape[1]))]
 
     return recorder.launch(work, [X, *places])
 
 
 def _assign(
-    recorder: Recorder, blame: Any, X: Traced, value: Traced, _: bool, rows: Traced, cols: Traced
+    recorder: Recorder, X: Traced, value: Traced, _: bool, rows: Traced, cols: Traced
 ) -> Any:
     top, height = _span(recorder, rows, X.shape[0], "row")
     left, width = _span(recorder, cols, X.shape[1], "column")
@@ -129,7 +124,7 @@ def _assign(
     return recorder.launch(work, operands, overwrites=True)
 
 
-def _fill(recorder: Recorder, blame: Any, data: Traced, *sizes: Traced) -> Any:
+def _fill(recorder: Recorder, data: Traced, *sizes: Traced) -> Any:
     rows, cols, _ = map(recorder.constant, sizes)
     if fills_sparse(value_of(data), (rows, cols)):
         raise NotCapturable("it makes a sparse matrix")
@@ -142,11 +137,11 @@ def _fill(recorder: Recorder, blame: Any, data: Traced, *sizes: Traced) -> Any:
     return recorder.launch(work, [recorder.on_device(data)])
 
 
-def _one_by_one(recorder: Recorder, blame: Any, x: Traced) -> Any:
-    return NotImplemented if type(value_of(x)) is str else _fill(recorder, blame, x, 1, 1, True)
+def _one_by_one(recorder: Recorder, x: Traced) -> Any:
+    return NotImplemented if type(value_of(x)) is str else _fill(recorder, x, 1, 1, True)
 
 
-def _only_cell(recorder: Recorder, blame: Any, X: Traced) -> Any:
+def _only_cell(recorder: Recorder, X: Traced) -> Any:
     def work(session: Any, operands: list[Any]) -> list[Any]:
         return [number_in(recorder.gpu, operands[0])]
 
@@ -154,7 +149,7 @@ def _only_cell(recorder: Recorder, blame: Any, X: Traced) -> Any:
     return [recorder.formula(cell.value + 0.0, "a + 0.0", [cell])]
 
 
-def _rand(recorder: Recorder, blame: Any, *arguments: Traced) -> Any:
+def _rand(recorder: Recorder, *arguments: Traced) -> Any:
     *settings, seed = arguments
     settings, kernel = list(map(recorder.constant, settings)), random.rand.gpu_kernel
     if kernel is None or not draws_on_device(*settings):
@@ -171,7 +166,7 @@ def _rand(recorder: Recorder, blame: Any, *arguments: Traced) -> Any:
     return recorder.launch(work, [recorder.on_device(seed, "q")])
 
 
-def _table(recorder: Recorder, blame: Any, A: Traced, B: Traced, W: Traced, *sizes: Traced) -> Any:
+def _table(recorder: Recorder, A: Traced, B: Traced, W: Traced, *sizes: Traced) -> Any:
     gpu, (rows, cols) = recorder.gpu, map(recorder.constant, sizes[:2])
     if -1 in (rows, cols):
         raise NotCapturable("its size depends on cells")
@@ -181,14 +176,14 @@ def _table(recorder: Recorder, blame: Any, A: Traced, B: Traced, W: Traced, *siz
     if rows * cols > _MOST_CELLS_OF_A_TABLE or table_needs_order(gpu, A.value, value_of(W)):
         raise NotCapturable("it has to sort")
     matrices: Sequence[Symbol] = [each for each in (A, B, W) if type(each) is Symbol]
-    if not (type(B) is Symbol or 1 <= B < math.inf) or W != W:
+    if not (type(B) is Symbol or 1 <= B < math.inf) or (type(W) is float and math.isnan(W)):
         return NotImplemented
     if any(each.value.transposed for each in matrices):
         raise NotCapturable("it takes a transposed matrix")
     count = partial(tables.sized_table.kernel, rows=1, cols=1)
-    _check(recorder, blame, partial(count, B=1.0), math.inf, A, *matrices)
+    _check(recorder, partial(count, B=1.0), math.inf, A, *matrices)
     if type(B) is Symbol:
-        _check(recorder, blame, partial(count, np.ones((1, 1))), math.inf, B, *matrices)
+        _check(recorder, partial(count, np.ones((1, 1))), math.inf, B, *matrices)
 
     def work(session: Any, operands: list[Any]) -> list[DeviceArray]:
         first, second, weights = operands
@@ -197,8 +192,8 @@ def _table(recorder: Recorder, blame: Any, A: Traced, B: Traced, W: Traced, *siz
     return recorder.launch(work, [A, B, W])
 
 
-def _counts(recorder: Recorder, blame: Any, A: Traced, B: Traced, *sizes: Traced) -> Any:
-    return _table(recorder, blame, A, B, 1.0, *sizes)
+def _counts(recorder: Recorder, A: Traced, B: Traced, *sizes: Traced) -> Any:
+    return _table(recorder, A, B, 1.0, *sizes)
 
 
 STAGINGS: dict[Builtin, Callable[..., Any]] = {

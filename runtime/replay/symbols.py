@@ -58,14 +58,24 @@ class Symbol:
     def nnz(self) -> int:
         return self.value.nnz
 
+    @property
+    def is_on_device(self) -> bool:
+        """Or can be computed there."""
+        return self.slot is not None or self.leaf is not None or self.formula is not None
+
     def _refuse(self, *others: object) -> NoReturn:
         raise NotCapturable("it needs on the host a value that changes")
 
-    __bool__ = __float__ = __index__ = _refuse
+    __bool__ = __float__ = __index__ = __eq__ = __ne__ = _refuse
 
 
 def value_of(traced: Traced) -> Value:
     return traced.value if type(traced) is Symbol else traced
+
+
+def is_named(traced: Traced) -> bool:
+    """Whether the host has it, early or late."""
+    return type(traced) is not Symbol or bool(traced.name)
 
 
 def is_early(traced: Traced) -> bool:

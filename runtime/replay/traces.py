@@ -10,12 +10,14 @@ from typing import Any, NamedTuple, NoReturn, TypeAlias
 from ...gpu.array import DeviceArray
 from ...gpu.context import GPUContext
 from ...gpu.errors import NotCapturable
-from ...lang.errors import DMLError
+from ...lang.errors import DMLError, Fault
 from ..session import RunSession
 from .symbols import Layout
 
 #: It takes a session and a list of operands, and gives a sequence of results or `NotImplemented`.
 Work: TypeAlias = Callable[[Any, list[Any]], Any]
+#: The error for a fault of some statement.
+Blame: TypeAlias = Callable[[Fault], DMLError]
 #: The error for a wrong value that a check has found. See Note [Alarms].
 Complaint: TypeAlias = Callable[[float], DMLError]
 
@@ -61,8 +63,9 @@ class Trace:
     #: Whether the host waits for the graph, and may then abandon the round.
     waits: bool
     draws_seeds: bool
-    #: For some output leaves, the number of the allocation that they are. A survey fills it in.
-    allocations: dict[int, int] | None = None
+    #: The output leaves that go to their other homes, with the number of the allocation that each
+    #: is, or None if it must be copied there. A survey fills it in.
+    moves: dict[int, int | None] | None = None
 
 
 class StepSession:

@@ -155,9 +155,8 @@ class Tracer:
                 wanted = [frame.reads[result] > 0 for result in statement.results]
                 follows = partial(self._program.follows, frame.function, statement)
                 site = Site(statement.names, wanted, follows)
-                blame = partial(self._blame, frame.callers, statement)
-                results = self._builtins.apply(statement.forms, site, operands, blame)
-                frame.set(statement.results, results)
+                self._recorder.blame = partial(self._blame, frame.callers, statement, operands)
+                frame.set(statement.results, self._builtins.apply(statement.forms, site, operands))
             case ir.Call():
                 frame.set(statement.results, self._call(frame, statement, operands))
             case ir.Fit(kind=kind, function=name, variable=variable, is_result=is_result):

@@ -164,10 +164,11 @@ class HotLoop:
     ) -> tuple[bool, int | None, list[Value]]:
         assert self._replayer is not None
         replayed, graphs = self.replayed, self.graphs
-        outcome = self._replayer.replay(session, counters, carried, captured)
-        counts = self.watcher.gpu.memory.counts
-        counts["replays"] += self.replayed - replayed
-        counts["graphs"] += self.graphs - graphs
+        try:
+            outcome = self._replayer.replay(session, counters, carried, captured)
+        finally:
+            counts = self.watcher.gpu.memory.counts
+            counts.update(replays=self.replayed - replayed, graphs=self.graphs - graphs)
         if outcome[0] or self.replayed - replayed >= FEWEST_TO_ENTER:
             self._pause = 1
         elif self._replayer.is_hopeless:
