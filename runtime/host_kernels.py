@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..instructions.cell_functions import CELL_FUNCTIONS
+from ..instructions.native.errors import Unavailable
 from ..instructions.registry import Builtin, Kernel, context_of
 from ..instructions.session import Session, Site
 from ..instructions.sparsity import dense
@@ -30,14 +31,17 @@ def on_host(record: Builtin, site: Site) -> Instruction:
         return finish(main(session, *arguments), session)
 
     def by_form(session: Session, *arguments: Any) -> Any:
-        if _NEVER_SPARSE.issuperset(map(type, arguments)) or not any(map(is_sparse, arguments)):
-            result = main(session, *arguments)
-            is_finished = type(result) is np.ndarray and result.dtype is session.dtype
-            return result if is_finished and gives_matrix else finish(result, session)
-        result = sparse(session, *arguments) if sparse else NotImplemented
-        if result is NotImplemented:
-            result = main(session, *map(dense, arguments))
-        return finish(result, session)
+        try:
+            if _NEVER_SPARSE.issuperset(map(type, arguments)) or not any(map(is_sparse, arguments)):
+                result = main(session, *arguments)
+                is_finished = type(result) is np.ndarray and result.dtype is session.dtype
+                return result if is_finished and gives_matrix else finish(result, session)
+            result = sparse(session, *arguments) if sparse else NotImplemented
+            if result is NotImplemented:
+                result = main(session, *map(dense, arguments))
+            return finish(result, session)
+        except Unavailable:  # The compiler has broken down, and the kernel will now do without.
+            return by_form(session, *arguments)
 
     if function := CELL_FUNCTIONS.get(record):
         return _for_small_cells(function.numpy, by_form)

@@ -1,4 +1,4 @@
-"""Calling a group's kernel: its arguments, its outputs, and the merging of its parts' sums."""
+"""Calling a group's kernel: its parts, its arguments and its outputs."""
 
 from __future__ import annotations
 
@@ -7,17 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from ...lang.fusion.groups import Group, Role
+from ...lang.fusion.groups import Group
 from ..host_memory import require_matrix
-from ..native.functions import MOST_PARTS, parts_for
+from ..native.functions import MOST_PARTS, Variant, parts_for
 from ..values import Dense
-from . import folds
-from .layout import PADDING, Layout, is_mean, rounded_up
+from .layout import PADDING, Layout, rounded_up
+from .merging import merger
 from .reuse import is_spare
 from .source import kernel_of
-from .stages import flattened, has_products, loop_width, node_at
+from .stages import flattened, has_products
 
-_MERGES = {folds.MIN: np.minimum, folds.MAX: np.maximum}
 # Clearing and merging a part's sums must stay small beside its work.
 _NANOSECONDS_FOR_EACH_SUM = 12
 # Fused work takes about this share of the time of separate calls.
@@ -44,6 +43,12 @@ class Kernel:
             )
             for output in layout.stored
         ]
+        self._merges = [
+            (position, merger(layout, place, dtype))
+            for position, place in enumerate(group.outputs)
+            if place in layout.sums
+        ]
+        self._variant: Variant | None = None
         self._cut_for: tuple[float, int, int] = (-1.0, 0, 0)
 
     def run(self, threads: int, operands: list[Any], work: float) -> list[Any] | None:
@@ -53,24 +58,24 @@ class Kernel:
         if cut[0] != work:
             cut = self._cut_for = (work, *self._cut(work))
         _, parts, share = cut
-        stored = [self._output(operands, *each) for each in self._stored]
+        outputs = [self._output(operands, *each) for each in self._stored]
         buffers, sums = self._no_buffers, _NO_SUMS
         if layout.buffer_size:
             buffers = np.empty(min(threads, parts) * layout.buffer_size + PADDING, self._dtype)
         if layout.sums_size:
             sums = np.empty((parts, layout.sums_size))
         inputs = self._spread(operands) if self._spreads else operands
-        arguments = buffers, sums, share, *inputs, *stored, *self._settings
-        if self._function.parallel(threads, parts, *arguments):
+        arguments = buffers, sums, share, *inputs, *outputs, *self._settings
+        # Only a sparse matrix has arrays whose types may change between calls.
+        if (variant := self._variant) is None or self._spreads:
+            variant = self._variant = self._function.variant(arguments)
+        if variant.run(threads, parts, arguments):
             return None
-        if not layout.sums:
-            return stored
-        in_order = iter(stored)
-        outputs = [
-            self._merged(place, sums) if place in layout.sums else next(in_order)
-            for place in self._group.outputs
-        ]
-        return None if any(each is None for each in outputs) else outputs
+        for position, merge in self._merges:
+            if (merged := merge(sums)) is None:
+                return None
+            outputs.insert(position, merged)
+        return outputs
 
     def _cut(self, work: float) -> tuple[int, int]:
         """How many parts there are, and the rows of each. Threads have no say, so sums repeat."""
@@ -100,19 +105,3 @@ class Kernel:
             else:
                 spread.append(operand)
         return spread
-
-    def _merged(self, place: int, sums: Dense) -> Any:
-        group = self._group
-        node = node_at(group, place)
-        start, rows, cols, padded, transposed = self._layout.sums[place]
-        merge = _MERGES.get(self._layout.fold(node), np.add)
-        if node.role is Role.TOTAL:
-            total = sums[0, start] if len(sums) == 1 else merge.reduce(sums[:, start])
-            total = total / (group.rows * loop_width(group, node)) if is_mean(node) else total
-            return float(self._dtype.type(total)) + 0.0
-        merged = merge.reduce(sums[:, start : start + (rows - 1) * padded + cols])
-        if node.role is Role.CROSS_PRODUCT:
-            cells = np.ndarray((rows, cols), merged.dtype, merged, 0, (8 * padded, 8))
-            result = np.array(cells.T if transposed else cells, self._dtype, order="C")
-            return None if math.isnan(result.max()) else result
-        return np.array(merged / group.rows if is_mean(node) else merged, self._dtype, ndmin=2)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...lang.fusion.groups import Group
-from ..native.functions import Unavailable
+from ..native.errors import Unavailable
 from ..session import Session
 from ..values import is_sparse
 from . import costs

@@ -5,11 +5,11 @@ from __future__ import annotations
 import itertools
 from typing import Any
 
+from .errors import CompileError
 from .values import (
     BOOL,
     DOUBLE,
     INT,
-    CompileError,
     Number,
     Operand,
     Pointer,
@@ -108,7 +108,9 @@ class Builder:
         if not isinstance(to, Number) or not isinstance(given, Number):
             raise CompileError(f"{given} cannot become {to}")
         if not isinstance(operand, Value):
-            return literal(operand, to)
+            if given.kind != "f" or to.kind in "fb":
+                return literal(operand, to)
+            operand = literal(operand, given)
         if given.lanes != to.lanes:
             if given.lanes:
                 raise CompileError(f"{given} cannot become {to}")

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import ast
+import math
 import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from .builder import Builder
+from .errors import CompileError
 from .functions import NativeFunction
 from .intrinsics import INTRINSICS, lane
-from .values import BOOL, CompileError, Number, Type, Value, common_type, type_of
+from .values import BOOL, Number, Type, Value, common_type, type_of
 
 _OPERATORS: dict[type, tuple[str, Callable[[Any, Any], Any]]] = {
     ast.Add: ("+", operator.add),
@@ -56,8 +58,9 @@ class Expressions:
             case ast.Name(name):
                 found = self.locals[name] if name in self.locals else self._find(name)
                 return self.read(found) if isinstance(found, Variable) else found
-            case ast.Attribute(owner, name):
-                return getattr(self(owner), name)
+            # The cache's key would miss what another module's attribute stands for.
+            case ast.Attribute(owner, name) if self(owner) is math:
+                return getattr(math, name)
             case ast.Tuple(items):
                 return [self(each) for each in items]
             case ast.BinOp(left, op, right):

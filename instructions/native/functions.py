@@ -26,6 +26,7 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 
 from . import language
+from .errors import CompileError, Unavailable
 
 if TYPE_CHECKING:
     from .loading import Code
@@ -44,10 +45,6 @@ _NANOSECONDS_OF_PART = 25_000
 MOST_PARTS = 64
 
 
-class Unavailable(Exception):
-    """Native code cannot be made or run here."""
-
-
 class Variant:
     """A function's machine code for one combination of types of arrays."""
 
@@ -58,13 +55,15 @@ class Variant:
         self.pack = struct.Struct(letters[1:].translate(_PACKED_AS)).pack
         self._arrays = [(at, each == "A") for at, each in enumerate(letters[1:]) if each in "AS"]
 
-    def packed(self, arguments: tuple[Any, ...]) -> bytes:
+    def run(self, threads: int, parts: int, arguments: tuple[Any, ...]) -> int:
         words = list(arguments)
         for place, must_be_contiguous in self._arrays:
             if must_be_contiguous and not words[place].flags.forc:
                 raise ValueError(f"argument {place + 1} of {self._name} is not contiguous")
             words[place] = id(words[place])
-        return self.pack(*words)
+        if parts == 1:
+            return self.code.run(self.pack(*words), 0, 1, 0)
+        return _pool().run(self.code, self.pack(*words), min(threads, parts), parts)
 
 
 class NativeFunction:
@@ -96,7 +95,7 @@ class NativeFunction:
 
     def __call__(self, *arguments: Any) -> Any:
         variant = self.variant(arguments)
-        return variant.result(variant.code.run(variant.packed(arguments), 0, 1, 0))
+        return variant.result(variant.run(1, 1, arguments))
 
     def parallel(self, threads: int, parts: int, *arguments: Any) -> int:
         """Call it for each `part` below `parts`, in any order. It gives the sum of their ints.
@@ -104,8 +103,7 @@ class NativeFunction:
         For sums that repeat bit for bit, take `parts` from the sizes alone, and let each part
         write a sum of its own.
         """
-        variant = self.variant(arguments)
-        return run_parts(variant.code, variant.packed(arguments), threads, parts)
+        return self.variant(arguments).run(threads, parts, arguments)
 
     def where(self, **fixed: Any) -> NativeFunction:
         """The function with other numbers, or native functions, for names of its module."""
@@ -136,8 +134,6 @@ class NativeFunction:
         for scope in (self._fixed, self._names, vars(builtins)):
             if name in scope:
                 return scope[name]
-        from .values import CompileError
-
         raise CompileError(f"{name} is not defined")
 
     def content(self) -> str:
@@ -194,12 +190,6 @@ def _file_text(path: str) -> str:
         return Path(path).read_text("utf-8")
     except OSError as error:
         raise Unavailable(f"the source of a kernel cannot be read: {error}") from error
-
-
-def run_parts(code: Code, arguments: bytes, threads: int, parts: int) -> int:
-    if parts == 1:
-        return code.run(arguments, 0, 1, 0)
-    return _pool().run(code, arguments, max(1, min(threads, parts)), parts)
 
 
 @functools.cache

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .builder import Builder
+from .errors import CompileError
 from .language import Primitive
 from .machine import has_fma, processor, register_bytes
 from .values import (
@@ -17,7 +18,6 @@ from .values import (
     INT,
     INT32,
     UNSIGNED,
-    CompileError,
     Number,
     Operand,
     Pointer,

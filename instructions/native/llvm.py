@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from .functions import ENTRY, Unavailable
+from .errors import Unavailable
+from .functions import ENTRY
 
 
 @functools.cache

@@ -14,7 +14,8 @@ import struct
 import sys
 from typing import NamedTuple
 
-from .functions import ENTRY, Unavailable
+from .errors import Unavailable
+from .functions import ENTRY
 
 LINKS_ITSELF = sys.platform == "linux" and os.uname().machine == "x86_64" and sys.maxsize > 2**32
 

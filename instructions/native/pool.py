@@ -1,19 +1,20 @@
 """The threads that share the parts of a native call.
 
 They never run Python, so they start work within a microsecond or so. A caller works on its own
-job, and waits only for parts that others have begun: a helper that wakes late costs nothing. There
-is one job at a time, and a caller that finds the pool busy does all its parts itself.
+job, and waits only for parts that others have begun: a helper that wakes late costs nothing.
+Callers that overlap each take a team of helpers, from the cores that the others leave.
 """
 
 from __future__ import annotations
 
 import ctypes
+import functools
 import os
-import threading
 from typing import Any
 
 import numpy as np
 
+from ..blas_threads import usable_cores
 from .functions import native
 from .language import (
     Array,
@@ -28,7 +29,7 @@ from .language import (
 from .loading import Code, address_in_process
 
 # The words of the shared state. Those that change often have cache lines of their own.
-_ACQUIRE, _RELEASE, _YIELD, _BUSY, _ENTRY, _ARGUMENTS, _PARTS = range(7)
+_ACQUIRE, _RELEASE, _YIELD, _ENTRY, _ARGUMENTS, _PARTS = range(6)
 _UNCLAIMED, _UNFINISHED, _SUM = 16, 24, 25
 #: Then two words for each helper: its lock, and whether it sleeps on that.
 _LOCKS = 32
@@ -36,7 +37,7 @@ _MOST_THREADS = 256
 # An idle helper offers its core to others between looks for work, because BLAS's threads spin on
 # the same cores. After this many looks, or about 0.2 ms, it sleeps.
 _LOOKS = 600
-# The caller keeps its core for about 0.05 ms. On a busy machine it would be long in getting it back.
+# The caller keeps its core for about 0.05 ms, since a busy machine is slow to give it back.
 _PAUSES = 2000
 
 
@@ -81,7 +82,7 @@ def _help(state: Array, seat: int) -> None:
 @native
 def _lead(state: Array, entry: int, arguments: int, threads: int, count: int) -> int:
     total = 0
-    if threads == 1 or not atomic_replace(state, _BUSY, 0, 1):
+    if threads == 1:
         for each in range(count):
             total += call_at(entry, arguments, each, count, 0)
         return total
@@ -100,9 +101,7 @@ def _lead(state: Array, entry: int, arguments: int, threads: int, count: int) ->
             pause()
         else:
             call_at(state[_YIELD])
-    total = atomic_read(state, _SUM)
-    atomic_swap(state, _BUSY, 0)
-    return total
+    return atomic_read(state, _SUM)
 
 
 @native
@@ -118,7 +117,9 @@ def _python_function(name: str, result: Any, *parameters: Any) -> Any:
     return ctypes.PYFUNCTYPE(result, *parameters)(address_in_process(name))
 
 
-class _Pool:
+class _Team:
+    """Helpers that serve one caller at a time."""
+
     def __init__(self) -> None:
         self._variant = _enter.variant((0,) * 5)
         words, text = ctypes.c_int64, ctypes.c_char_p
@@ -129,7 +130,6 @@ class _Pool:
         self._state[[_ACQUIRE, _RELEASE, _YIELD]] = list(map(address_in_process, functions))
         self._helpers: list[bytes] = []
         self._most_threads = _MOST_THREADS
-        self._hiring = threading.Lock()
         # Helpers outlive the interpreter, so their code and state must never be freed.
         _python_function("Py_IncRef", None, ctypes.py_object)(self)
 
@@ -143,31 +143,46 @@ class _Pool:
 
     def _hire(self, threads: int) -> None:
         pointer = ctypes.c_void_p
-        with self._hiring:
-            while (seat := len(self._helpers) + 1) < min(threads, self._most_threads):
-                lock = _python_function("PyThread_allocate_lock", pointer)()
-                _python_function("PyThread_acquire_lock", None, pointer, ctypes.c_int)(lock, 1)
-                self._state[_LOCKS + 2 * seat] = lock
-                arguments = self._variant.pack(self._address, seat, 0, 0, 0)
-                start = _python_function(
-                    "PyThread_start_new_thread", ctypes.c_long, pointer, ctypes.c_char_p
-                )
-                if start(self._variant.code.address, arguments) == -1:
-                    self._most_threads = seat
-                else:
-                    self._helpers.append(arguments)
+        new_lock = _python_function("PyThread_allocate_lock", pointer)
+        acquire = _python_function("PyThread_acquire_lock", None, pointer, ctypes.c_int)
+        start = _python_function(
+            "PyThread_start_new_thread", ctypes.c_long, pointer, ctypes.c_char_p
+        )
+        while (seat := len(self._helpers) + 1) < min(threads, self._most_threads):
+            self._state[_LOCKS + 2 * seat] = lock = new_lock()
+            acquire(lock, 1)
+            self._helpers.append(self._variant.pack(self._address, seat, 0, 0, 0))
+            if start(self._variant.code.address, self._helpers[-1]) == -1:
+                self._most_threads = seat
+                self._helpers.pop()
 
 
-_pools: list[_Pool] = []
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pools.clear)
+_idle_teams: list[_Team] = []
+#: The threads of each call that is running.
+_in_use: list[int] = []
+if hasattr(os, "register_at_fork"):  # A child has none of its parent's threads.
+    os.register_at_fork(after_in_child=_idle_teams.clear)
+    os.register_at_fork(after_in_child=_in_use.clear)
 
 
-def prepare() -> _Pool:
-    if not _pools:
-        _pools.append(_Pool())
-    return _pools[0]
+@functools.cache
+def alone() -> _Team:
+    """The team of all calls on one thread, which touch none of its state."""
+    return _Team()
 
 
 def run(code: Code, arguments: bytes, threads: int, parts: int) -> int:
-    return prepare().run(code, arguments, threads, parts)
+    if threads > 1 and _in_use:
+        threads = min(threads, usable_cores() - sum(_in_use))
+    if threads <= 1:
+        return alone().run(code, arguments, 1, parts)
+    try:
+        team = _idle_teams.pop()
+    except IndexError:
+        team = _Team()
+    _in_use.append(threads)
+    try:
+        return team.run(code, arguments, threads, parts)
+    finally:
+        _in_use.remove(threads)
+        _idle_teams.append(team)

@@ -8,9 +8,10 @@ from collections.abc import Callable
 from typing import Any
 
 from .builder import Builder
+from .errors import CompileError
 from .expressions import Expressions, Variable
 from .language import rolled, unrolled
-from .values import BOOL, DOUBLE, INT, UNSIGNED, CompileError, Number, Type, Value, type_of
+from .values import BOOL, DOUBLE, INT, UNSIGNED, Number, Type, Value, type_of
 
 
 def annotated_type(annotation: ast.expr | None, real: Number) -> Number | None:

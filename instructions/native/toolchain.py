@@ -12,7 +12,8 @@ from typing import Any
 
 from ...gpu import disk_cache
 from . import loading, pool
-from .functions import NativeFunction, Unavailable
+from .errors import Unavailable
+from .functions import NativeFunction
 from .machine import processor
 
 _SECTION = "cpu-kernels"
@@ -55,7 +56,7 @@ def why_unavailable() -> str | None:
     """What keeps native code from running here, or None. It may have to compile to find out."""
     if not _failures:
         try:
-            pool.prepare()
+            pool.alone()
         except Unavailable as error:
             _failures.append(str(error))
     return _failures[0] if _failures else None

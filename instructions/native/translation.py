@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from .builder import Builder
+from .errors import CompileError
 from .functions import ENTRY, NativeFunction
 from .intrinsics import array_at
 from .statements import Statements, annotated_type, require_lossless
-from .values import DOUBLE, INT, CompileError, Number, Pointer, Value, cell_type, literal, type_of
+from .values import DOUBLE, INT, Number, Pointer, Value, cell_type, literal, type_of
 
 #: Parameters that the thread pool fills in.
 _FROM_POOL = ("part", "parts", "seat")
@@ -88,7 +89,7 @@ class _Module:
         if len(parameters) != len(arguments):
             raise CompileError(f"{function.name} takes {len(parameters)} arguments")
         passed = [self._passed(code, *each) for each in zip(parameters, arguments, strict=True)]
-        key = (function, *(each.type if isinstance(each, Value) else each for each in passed))
+        key = (function, *(repr(each.type if isinstance(each, Value) else each) for each in passed))
         if key not in self._instances:
             self._define(key, function, passed)
         name, body = self._instances[key]

@@ -7,9 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-
-class CompileError(Exception):
-    """A native function is outside the language, which is a fault of dmlrt and not of a script."""
+from .errors import CompileError
 
 
 class Number(NamedTuple):
