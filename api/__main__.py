@@ -6,11 +6,24 @@ import sys
 
 # After a product, OpenBLAS's threads spin for 2 ** this many cycles, on cores that ours need.
 _BLAS_SPIN = "18"
+# By glibc's numbers for them: the sizes above which a block is mapped on its own, and above which
+# free memory goes back to the system. A loop's temporaries then reuse their pages.
+_ALLOCATOR_OPTIONS = {-3: 32 * 2**20, -1: 128 * 2**20}
+
+
+def _keep_freed_memory() -> None:
+    if sys.platform == "linux" and not any(name.startswith("MALLOC_") for name in os.environ):
+        import ctypes
+
+        if set_option := getattr(ctypes.CDLL(None), "mallopt", None):
+            for option, size in _ALLOCATOR_OPTIONS.items():
+                set_option(option, size)
 
 
 def main() -> int:
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", _BLAS_SPIN)
     gc.disable()  # imports make no garbage
+    _keep_freed_memory()
     from . import cli
 
     gc.freeze()
