@@ -35,7 +35,7 @@ def total(xp: Any, X: Matrix, axis: Axis) -> Any:
         return _fold_stored(np.add, X, X.data, axis, 0.0)
     if xp is np and X.size <= MOST_CELLS_ADDED_WIDE:
         return X.sum(axis=axis, dtype=_WIDE).astype(X.dtype)
-    if axis is not None and _has_short_rows(xp, X):
+    if axis is not None and (_has_short_rows(xp, X) or _has_short_columns(xp, X)):
         return np.einsum("ij->i" if axis else "ij->j", X)
     return X.sum(axis=axis)
 
@@ -112,12 +112,18 @@ def _has_short_rows(xp: Any, X: Dense) -> bool:
     return xp is np and len(X) >= _MANY_ROWS and 1 < X.shape[1] <= _SHORT_ROW
 
 
+def _has_short_columns(xp: Any, X: Dense) -> bool:
+    return xp is np and X.flags.f_contiguous and _has_short_rows(xp, X.T)
+
+
 def _extreme(xp: Any, X: Matrix, axis: Axis, pick: np.ufunc, neutral: float) -> Any:
     if is_sparse(X):
         stored = _fold_stored(pick, X, X.data, axis, neutral)
         return np.where(_zeros(X, axis) > 0, pick(stored, 0.0), stored)
     if X.size == 0:
         return xp.full(() if axis is None else X.shape[1 - axis], neutral)
+    if axis is not None and _has_short_columns(xp, X):
+        return _extreme(xp, X.T, 1 - axis, pick, neutral)
     if axis is not None and _has_short_rows(xp, X):
         step = _CELLS_IN_CACHE // X.shape[1]
         slabs = (np.asfortranarray(X[top : top + step]) for top in range(0, len(X), step))

@@ -15,7 +15,7 @@ from ..sparsity import row_numbers, with_values, worth_sparse
 from ..values import Dense, Matrix, Sparse
 
 # A smaller diagonal matrix is usually added to a dense one, and not worth loading SciPy for.
-_LARGEST_DENSE_DIAGONAL = 512
+_LARGEST_DENSE_DIAGONAL = 1024
 
 
 def _diag_shape(X: Shaped) -> Shape:

@@ -9,8 +9,10 @@ from ...lang.gradients.rules import FLAT
 from ...lang.types import Shape, size_text
 from ..allocation import checked_shape, from_cells
 from ..registry import builtin
+from ..session import Session
 from ..shapes import Shaped
 from ..spelling import double_text
+from ..tuned import tables as tuned
 from ..values import Dense, Matrix
 
 _PAIRS = "matrix A, matrix|double B"
@@ -49,12 +51,12 @@ def _given_shape(A: Shaped, B: object, weights: object, odim1: int, odim2: int) 
     example="table(g, h, x)",
     gradient=_GRADIENT,
 )
-def table(A: Dense, B: Dense | float, weights: Dense | float) -> Matrix:
+def table(session: Session, A: Dense, B: Dense | float, weights: Dense | float) -> Matrix:
     """Cell (i, j) counts the places where `A` is i and `B` is j, or adds up `weights` there.
 
     Fractions are cut off, and a place with NaN in any input is skipped.
     """
-    return _tabulate(A, B, weights, -1, -1)
+    return _tabulate(session, A, B, weights, -1, -1)
 
 
 @builtin(
@@ -65,9 +67,9 @@ def table(A: Dense, B: Dense | float, weights: Dense | float) -> Matrix:
     example="table(g, h, 3, 5)",
     gradient=FLAT,
 )
-def sized_table(A: Dense, B: Dense | float, rows: int, cols: int) -> Matrix:
+def sized_table(session: Session, A: Dense, B: Dense | float, rows: int, cols: int) -> Matrix:
     """A table of counts with the given shape. Pairs outside it are dropped."""
-    return _tabulate(A, B, 1.0, rows, cols)
+    return _tabulate(session, A, B, 1.0, rows, cols)
 
 
 @builtin(
@@ -80,14 +82,24 @@ def sized_table(A: Dense, B: Dense | float, rows: int, cols: int) -> Matrix:
     gradient=_GRADIENT,
 )
 def sized_weighted_table(
-    A: Dense, B: Dense | float, weights: Dense | float, rows: int, cols: int, emptyBlocks: bool
+    session: Session,
+    A: Dense,
+    B: Dense | float,
+    weights: Dense | float,
+    rows: int,
+    cols: int,
+    emptyBlocks: bool,
 ) -> Matrix:
     """A table of sums with the given shape. `emptyBlocks` is for Spark, and is ignored."""
-    return _tabulate(A, B, weights, rows, cols)
+    return _tabulate(session, A, B, weights, rows, cols)
 
 
-def _tabulate(A: Dense, B: Dense | float, weights: Dense | float, rows: int, cols: int) -> Matrix:
+def _tabulate(
+    session: Session, A: Dense, B: Dense | float, weights: Dense | float, rows: int, cols: int
+) -> Matrix:
     """With a size of -1, the largest indices set the shape."""
+    if (made := tuned.table(session, A, B, weights, rows, cols)) is not None:
+        return made
     row, col, amounts = (np.broadcast_to(np.ravel(cells), A.size) for cells in (A, B, weights))
     if np.isnan(np.sum(A) + np.sum(B) + np.sum(weights)):
         known = ~(np.isnan(row) | np.isnan(col) | np.isnan(amounts))

@@ -11,6 +11,7 @@ import numpy as np
 from ...lang.errors import Fault
 from ..frame_casts import MISSING_WORDS, word_number
 from ..spelling import double_text
+from ..tuned import numerals as tuned
 from ..values import Dense, Matrix
 from .assembly import RowStack
 from .csv_records import BLANKS, Record
@@ -56,6 +57,7 @@ class _Parser:
         self._declared = (table.source.options.missing or frozenset()) - {""}
         # A quick parser would take these for the numbers that they spell.
         self._traps = [word.encode() for word in self._declared if _spells_a_value(word)]
+        self._is_tuned = tuned.pays(table.source.session, table.dialect.letter, table.size)
 
     def quickly(self, block: Block) -> _Cells | None:
         table, data = self._table, block.data
@@ -65,6 +67,11 @@ class _Parser:
             if b"." in data or "," in table.dialect.sep or any("," in w for w in self._declared):
                 return None
             data = data.replace(b",", b".")
+        if (
+            self._is_tuned
+            and (short := tuned.table(data, table.dialect.sep, table.width)) is not None
+        ):
+            return _Cells(short)
         if table.suits_arrow and table.dialect.letter:
             return self._by_arrow(data)
         if table.dialect.letter is None and table.dialect.sep != BLANKS:

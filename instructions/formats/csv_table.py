@@ -45,8 +45,8 @@ class Table:
         self.width = self.layout.width
         self.is_narrow = self.width <= _WIDEST
         self._top = top.since(self.layout.start)
-        self._size = sum(part.rough_size for part in source.parts)
-        self.expected_blocks = 1.2 * self._size / max(len(top.data), BLOCK_BYTES)
+        self.size = sum(part.rough_size for part in source.parts)
+        self.expected_blocks = 1.2 * self.size / max(len(top.data), BLOCK_BYTES)
         self.extent = Extent(self)
 
     @staticmethod
@@ -77,7 +77,7 @@ class Table:
 
     @cached_property
     def suits_arrow(self) -> bool:
-        is_worth_it = self._size >= ARROW_FROM and self.is_narrow
+        is_worth_it = self.size >= ARROW_FROM and self.is_narrow
         return is_worth_it and importlib.util.find_spec("pyarrow") is not None
 
     def parsed(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +28,8 @@ class Layer(NamedTuple):
     weights: Weights
     inputs: Dense
     first: State
+    #: What computes the products over all steps.
+    multiply: Callable[[Dense, Dense], Dense] = operator.matmul
 
     def forward(self) -> Trace:
         if isinstance(self.inputs, np.ndarray):
@@ -34,7 +38,7 @@ class Layer(NamedTuple):
         # BLAS is slow to take a transposed operand in the small product of a step.
         recurrent = self.packing.xp.ascontiguousarray(self.weights.recurrent_matrix)
         weights = self.weights._replace(recurrent_matrix=recurrent)
-        gates = self.inputs @ weights.input_matrix
+        gates = self.multiply(self.inputs, weights.input_matrix)
         return self.cell.forward(self.packing, gates, weights, self.first)
 
     def backward(
@@ -52,13 +56,13 @@ class Layer(NamedTuple):
         d_gates, d_recurrent = self.cell.backward(
             self.packing, trace, back_matrix, self.first, d_hidden, d_state
         )
-        d_inputs = d_gates @ self.weights.input_matrix.T if of_inputs else None
+        d_inputs = self.multiply(d_gates, self.weights.input_matrix.T) if of_inputs else None
         if not of_weights:
             return LayerGradients(d_inputs, None, d_state)
         d_bias = d_gates.sum(axis=0)
         d_weights = Weights(
-            self.inputs.T @ d_gates,
-            self.packing.previous(self.first.h, trace.hidden).T @ d_recurrent,
+            self.multiply(self.inputs.T, d_gates),
+            self.multiply(self.packing.previous(self.first.h, trace.hidden).T, d_recurrent),
             d_bias,
             d_bias if d_recurrent is d_gates else d_recurrent.sum(axis=0),
         )

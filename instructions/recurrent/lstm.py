@@ -27,8 +27,8 @@ class Lstm:
         inputs = len(W) - out0.shape[1]
         self._packing = packing = Packing(xp, len(X), X.shape[1] // inputs)
         weights = Weights(W[:inputs], W[inputs:], b, xp.zeros_like(b))
-        cell = quickest(session, LstmCell("ifog"), packing, weights)
-        self._layer = Layer(cell, packing, weights, packing.pack(X), State(out0, c0))
+        layer = Layer(LstmCell("ifog"), packing, weights, packing.pack(X), State(out0, c0))
+        self._layer = quickest(session, layer)
 
     def trace(self) -> Trace:
         return self._layer.forward()

@@ -58,8 +58,8 @@ class Network:
             outputs = []
             for index in self._indices(level):
                 inputs = self._oriented(rows, index)
-                cell = quickest(session, _CELLS[spec.mode], packing, weights[index])
-                layer = Layer(cell, packing, weights[index], inputs, first[index])
+                layer = Layer(_CELLS[spec.mode], packing, weights[index], inputs, first[index])
+                layer = quickest(session, layer)
                 trace = layer.forward()
                 outputs.append(self._oriented(trace.hidden, index))
                 memory = packing.last(trace.inner) if spec.has_cell_state else first[index].c

@@ -7,6 +7,7 @@ are given arrays that start at those units, of which `count` remain.
 
 from __future__ import annotations
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -15,9 +16,11 @@ from ..native.functions import NativeFunction, native, parts_for, share
 from ..native.language import Array, Constant, Lanes, lanes_of, load, where
 from ..native.maths import sigmoid, tanh
 from ..recurrent.cells import Cell, GruCell, LstmCell, PlainCell, State, Trace, Weights
+from ..recurrent.layer import Layer
 from ..recurrent.packing import Packing
 from ..session import Session
 from ..values import Dense
+from . import dense_products
 from .tiles import TILE_ROWS, multiply_panels, panels, store_some, zeros_like
 
 # Larger weights come from main memory at each step, where BLAS makes better use of them.
@@ -255,17 +258,24 @@ def _backward(
         multiply_panels(rows, units, width, d_recurrent + top * width, W, dh, True)
 
 
-def quickest(session: Session | None, cell: Cell, packing: Packing, weights: Weights) -> Cell:
-    """The cell's compiled form if that pays, and else the cell."""
+def quickest(session: Session | None, layer: Layer) -> Layer:
+    """The layer's compiled form if that pays, and else the layer."""
+    cell, packing, weights = layer.cell, layer.packing, layer.weights
     units, width = weights.recurrent_matrix.shape
     rows, size = packing.step_rows[-1].stop, weights.recurrent_matrix.nbytes
     saved = 3 * rows * width * _NANOSECONDS_OF_GATE + packing.steps * _NANOSECONDS_OF_REFERENCE_STEP
     fits = rows > 0 and 0 < size <= _MOST_WEIGHT_BYTES
     if session is None or not fits or not session.native.pays(type(cell), saved):
-        return cell
+        return layer
     time = rows * width * (units * _NANOSECONDS_OF_TERM + _NANOSECONDS_OF_GATE)
     parts = min(parts_for(time), -(-packing.batch // TILE_ROWS))
-    return _CompiledCell(cell, session.threads, parts)
+    compiled = _CompiledCell(cell, session.threads, parts)
+    return layer._replace(cell=compiled, multiply=functools.partial(_product, session))
+
+
+def _product(session: Session, A: Dense, B: Dense) -> Dense:
+    C = dense_products.product(session, A, B)
+    return A @ B if C is None else C
 
 
 class _CompiledCell(NamedTuple):

@@ -6,6 +6,7 @@ import numpy as np
 
 from dmlrt.instructions.builtins import files
 from dmlrt.instructions.frame import Frame
+from dmlrt.instructions.native.policy import Policy
 from dmlrt.instructions.sparsity import dense
 from dmlrt.instructions.values import ListValue, kind_of
 from dmlrt.lang.types import Kind
@@ -18,6 +19,7 @@ class Listener:
     dtype: np.dtype = field(default_factory=lambda: np.dtype(np.float64))
     threads: int = 1
     warnings: list = field(default_factory=list)
+    native: Policy = field(default_factory=lambda: Policy("never"))
 
     def warn(self, text):
         self.warnings.append(text)

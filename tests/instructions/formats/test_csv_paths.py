@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from dmlrt.instructions.formats import csv_arrow, csv_frame, csv_matrix, csv_table, text
+from dmlrt.instructions.native.policy import Policy
 from dmlrt.lang.errors import Fault
 from support.files import Listener, contents, read
 
@@ -65,8 +66,8 @@ def random_table(random, usual, odd):
     return (end.join(top + rows) + end * random.integers(2)).encode(), sep
 
 
-def outcome(path, threads=1, **options):
-    session = Listener(threads=threads)
+def outcome(path, threads=1, native="never", **options):
+    session = Listener(threads=threads, native=Policy(native))
     try:
         return contents(read(path, session, format="csv", **options)), sorted(session.warnings)
     except Fault as fault:
@@ -99,6 +100,7 @@ def test_every_path_agrees(tmp_path, monkeypatch, usual, odd, options):
         with monkeypatch.context() as patch:
             patch.setattr(text, "BLOCK_BYTES", int(random.integers(20, 90)))
             assert outcome(path, sep=sep, **options) == expected, content
+            assert outcome(path, native="at once", sep=sep, **options) == expected, content
             patch.setattr(csv_table, "ARROW_FROM", 0)
             patch.setattr(csv_table, "BLOCK_BYTES", text.BLOCK_BYTES)
             assert outcome(path, threads=2, sep=sep, **options) == expected, content

@@ -31,9 +31,8 @@ def passes(run, cell, gates, packing, units):
     weights = Weights(cells(3, width), cells(width, units).T, cells(width), cells(width))
     first, d_last = (State(*np.hsplit(cells(packing.batch, 2 * units), 2)) for _ in range(2))
     inputs = cells(rows, 3)
-    chosen = quickest(run, cell, packing, weights)
-    assert (chosen is cell) == (run.native.mode == "never")
-    layer = Layer(chosen, packing, weights, inputs, first)
+    layer = quickest(run, Layer(cell, packing, weights, inputs, first))
+    assert (layer.cell is cell) == (run.native.mode == "never")
     trace = layer.forward()
     results = [*trace]
     for d_hidden in (None, cells(rows, 2 * units)[:, units:]):
