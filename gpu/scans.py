@@ -14,18 +14,27 @@ from .kernels import Kernel
 if TYPE_CHECKING:
     from .context import GPUContext
 
-_STRETCH = 256
+_STRETCH = 32
 _SOURCE = r"""
+constexpr int AT_ONCE = 8;
 KERNEL scan(T* out, T* totals, const T* carried, const T* cells, index_t down, index_t across,
             index_t rows, index_t cols, index_t stretch, index_t count) {
   FOR_EACH(i, count) {
     index_t first = i / cols * stretch, col = i % cols;
     index_t end = first + stretch < rows ? first + stretch : rows;
     T a = carried && first ? carried[i - cols] : T(NEUTRAL);
-    for (index_t row = first; row < end; row++) {
-      T b = cells[row * down + col * across];
-      a = JOIN;
-      if (out) out[row * cols + col] = a;
+    for (index_t top = first; top < end; top += AT_ONCE) {
+      T loaded[AT_ONCE];  // before any store, so that the loads wait together
+#pragma unroll
+      for (int k = 0; k < AT_ONCE; k++)
+        loaded[k] = cells[min(top + k, end - 1) * down + col * across];
+#pragma unroll
+      for (int k = 0; k < AT_ONCE; k++) {
+        if (top + k >= end) break;
+        const T b = loaded[k];
+        a = JOIN;
+        if (out) out[(top + k) * cols + col] = a;
+      }
     }
     if (totals) totals[i] = a;
   }

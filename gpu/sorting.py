@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from .context import GPUContext
 
 _DIGIT_BITS = 8
-_KEYS_PER_WARP = 4096
+_KEYS_PER_WARP = 1024
 
 #: For kernels that search.
 COUNT_BELOW = r"""
@@ -58,6 +58,7 @@ KERNEL deal_by_digit(double* counts, index_t* to_keys, T* to_values, const doubl
   __syncwarp();
   for (index_t at = warp * STRETCH + lane; at - lane < end; at += 32) {
     const index_t key = at < end ? keys[at] : 0;
+    const T value = at < end && ends ? values[at] : 0;
     const int digit = at < end ? (key + 1) >> shift & (DIGITS - 1) : DIGITS;
     const unsigned alike = __match_any_sync(~0u, digit);
     const int before = __popc(alike & ((1u << lane) - 1));
@@ -65,7 +66,7 @@ KERNEL deal_by_digit(double* counts, index_t* to_keys, T* to_values, const doubl
     __syncwarp();
     if (at < end && !before) next[digit] += __popc(alike);
     __syncwarp();
-    if (at < end && ends) to_keys[place] = key, to_values[place] = values[at];
+    if (at < end && ends) to_keys[place] = key, to_values[place] = value;
   }
   if (!ends)
     for (int digit = lane; digit < DIGITS; digit += 32) counts[digit * warps + warp] = next[digit];

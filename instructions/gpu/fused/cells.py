@@ -15,8 +15,10 @@ from ....lang.fusion.groups import Group, Role
 from . import tiles
 from .programs import Layout, Leading, Program
 
-_LOADS_IN_FLIGHT = 8
-_MOST_ROWS_AT_ONCE = 4
+# What a thread asks for before it waits, so that the memory is kept busy.
+_BYTES_IN_FLIGHT = 64
+_MOST_ROWS_AT_ONCE = 8
+_MOST_NODES_UNROLLED = 64
 # Walking this many rows takes a thread no longer than joining the results of several blocks.
 _ROWS_WORTH_A_JOIN = 16
 # Narrow strips leave few partial results for each column.
@@ -47,8 +49,7 @@ class CellProgram(Program):
             rows, cols = rows * cols, 1
         self.size("rows", rows)
         self.size("cols", cols)
-        if leading and tiles.is_small(gpu, *leading.sizes):
-            self.tile = tiles.best_tile(gpu, rows, cols)
+        self.tile = tiles.best_tile(gpu, *leading.sizes) if leading else None
         self._write(self._cut_into_tiles(self.tile) if self.tile else self._cut(rows, cols))
 
     def _cut_into_tiles(self, tile: tiles.Tile) -> int:
@@ -57,7 +58,7 @@ class CellProgram(Program):
         self.size("strips", -(-self.sizes["cols"] // tile.cols))
         self.size("chunks", -(-self.sizes["rows"] // tile.rows))
         self.blocks = self.sizes["strips"] * self.sizes["chunks"]
-        return max(1, min(tile.rows * tile.cols // THREADS, _MOST_ROWS_AT_ONCE))
+        return min(-(-tile.rows * tile.cols // THREADS), _MOST_ROWS_AT_ONCE // 2)
 
     def _cut(self, rows: int, cols: int) -> int:
         """The same without a tile."""
@@ -67,7 +68,8 @@ class CellProgram(Program):
         joins = bool(self._columns or self._totals)
         fills_card = passes * strips >= self.most_blocks()
         loads = max(1, len(self._loaded) + bool(self.leading))
-        at_once = max(1, min(_LOADS_IN_FLIGHT // loads, _MOST_ROWS_AT_ONCE))
+        at_once = _BYTES_IN_FLIGHT // (loads * self.gpu.dtype.itemsize)
+        at_once = max(1, min(at_once, _MOST_ROWS_AT_ONCE, _MOST_NODES_UNROLLED // len(self.nodes)))
         at_once = at_once if joins or fills_card else 1
         chunks = min(-(-passes // at_once), max(1, self.most_blocks() // strips))
         if joins and passes <= _ROWS_WORTH_A_JOIN:
@@ -169,5 +171,5 @@ class CellProgram(Program):
                 self.add(f"*out{place} = {self.finished(place, f'of_totals[{slot}]')};")
 
     def _join_lines(self, place: int, lanes: str, target: str) -> None:
-        self.add(f"sum{place} = down_lines(sum{place}, {lanes}, {self.fold(place).join}, shared);")
+        self.add(f"sum{place} = {self.down_lines(place, f'sum{place}', lanes)};")
         self.add(f"if (threadIdx.x < {lanes}) {target} = sum{place};")

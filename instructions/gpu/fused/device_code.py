@@ -1,7 +1,7 @@
 """The CUDA functions that generated kernels call. A kernel includes only those that it needs.
 
 Note [Sums in one launch]. Each block leaves its partial results in device memory and takes a
-ticket. The last of each `FAN_IN` blocks to arrive joins their results and goes on to the next
+ticket. The last of each set of blocks to arrive joins their results and goes on to the next
 level, until one block has them all. Who is last varies, but the order of the terms does not, so
 results repeat bit for bit. A ticket counter wraps round to zero, ready for the next launch.
 """
@@ -65,13 +65,13 @@ __device__ inline double across_lanes(double value, Join join, double* shared) {
 """
 
 COMBINE = r"""
-// Joins the values of threads that are `lanes` apart. The first `lanes` threads get the results.
+// Joins the values of `lines` threads that are `lanes` apart, into those of the first line.
 template <class Join>
-__device__ inline double down_lines(double value, int lanes, Join join, double* shared) {
-  if (2 * lanes > THREADS) return value;
+__device__ inline double down_lines(double value, int lanes, int lines, Join join, double* shared) {
+  if (lines == 1) return value;
   __syncthreads();
   shared[threadIdx.x] = value;
-  for (int lines = THREADS / lanes; lines > 1;) {
+  while (lines > 1) {
     const int kept = (lines + 1) / 2;
     __syncthreads();
     if (threadIdx.x < (lines - kept) * lanes)
@@ -81,16 +81,45 @@ __device__ inline double down_lines(double value, int lanes, Join join, double* 
   return value;
 }
 
+// Joins `count` rows of partial results, which are `pitch` apart, into the first.
+template <class Join>
+__device__ inline void join_rows(double* rows, int length, index_t pitch, int count, Join join,
+                                 double* shared) {
+  constexpr int AT_ONCE = 4;
+  const int lanes = min(length, THREADS), lines = min(count, THREADS / lanes);
+  const int line = threadIdx.x / lanes;
+  for (int start = 0; start < length; start += THREADS) {
+    const int slot = start + threadIdx.x % lanes;
+    const auto join_slot = [=](double a, double b) { return join(slot, a, b); };
+    double value = 0;
+    if (line < lines && slot < length) {
+      value = __ldcg(rows + line * pitch + slot);
+      for (int row = line + lines; row < count; row += AT_ONCE * lines) {
+        double more[AT_ONCE];
+#pragma unroll
+        for (int k = 0; k < AT_ONCE; k++)
+          more[k] = __ldcg(rows + min(row + k * lines, count - 1) * pitch + slot);
+#pragma unroll
+        for (int k = 0; k < AT_ONCE; k++)
+          if (row + k * lines < count) value = join_slot(value, more[k]);
+      }
+    }
+    value = down_lines(value, lanes, lines, join_slot, shared);
+    if (!line && slot < length) rows[slot] = value;
+  }
+}
+
 // Each block has written a row of `partials`. In one block this gives true, and there the first
 // row has the results. See Note [Sums in one launch].
 template <class Join>
 __device__ inline bool combine(double* partials, int length, int block, int blocks,
-                               unsigned* tickets, Join join) {
-  constexpr int FAN_IN = 40;
+                               unsigned* tickets, double* shared, Join join) {
   __shared__ bool is_last;
-  for (int gap = 1, level = 0; gap < blocks; gap *= FAN_IN, level++) {
-    const int first = block / (gap * FAN_IN) * (gap * FAN_IN);
-    const int members = min(FAN_IN, (blocks - first + gap - 1) / gap);
+  // With short rows, many threads share the joining of each slot.
+  const int fan_in = max(16, THREADS / length);
+  for (int gap = 1, level = 0; gap < blocks; gap *= fan_in, level++) {
+    const int first = block / gap / fan_in * fan_in * gap;
+    const int members = min(fan_in, (blocks - first + gap - 1) / gap);
     if (members == 1) continue;
     __threadfence();
     __syncthreads();
@@ -100,14 +129,8 @@ __device__ inline bool combine(double* partials, int length, int block, int bloc
     }
     __syncthreads();
     if (!is_last) return false;
-    for (int slot = threadIdx.x; slot < length; slot += THREADS) {
-      double* cell = partials + index_t(first) * length + slot;
-      double value = __ldcg(cell);
-#pragma unroll 13
-      for (int member = 1; member < members; member++)
-        value = join(slot, value, __ldcg(cell + index_t(member * gap) * length));
-      *cell = value;
-    }
+    const index_t pitch = index_t(gap) * length;
+    join_rows(partials + index_t(first) * length, length, pitch, members, join, shared);
   }
   __syncthreads();
   return true;

@@ -22,7 +22,7 @@ from . import device_code
 from .tiles import Tile
 
 #: A whole number of waves, however many blocks fit on a processor at once.
-BLOCKS_PER_PROCESSOR = 12
+BLOCKS_PER_PROCESSOR = 24
 
 
 class Layout(NamedTuple):
@@ -191,7 +191,12 @@ class Program:
         *earlier, last = (f"{self.fold(place).join}(a, b)" for place in places)
         choices = [f"slot < {end} ? {join} : " for end, join in zip(ends, earlier, strict=False)]
         join = "".join(choices) + last if set(earlier) - {last} else last
-        return f"combine({arguments}, [=](int slot, double a, double b) {{ return {join}; }})"
+        by_slot = f"[=](int slot, double a, double b) {{ return {join}; }}"
+        return f"combine({arguments}, shared, {by_slot})"
+
+    def down_lines(self, place: int, value: str, lanes: object) -> str:
+        """The call that joins a block's values of an aggregate, which are `lanes` threads apart."""
+        return f"down_lines({value}, {lanes}, THREADS / {lanes}, {self.fold(place).join}, shared)"
 
     def finished(self, place: int, joined: str) -> str:
         """The result of an aggregate of all rows, from its joined value."""

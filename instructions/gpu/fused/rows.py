@@ -24,7 +24,8 @@ NARROW = 4
 MOST_HELD, MOST_SUMS = 16, 32
 _USUALLY_HELD = 8
 _THREADS_PER_PROCESSOR = 1024
-_ROWS_WORTH_A_JOIN = 4
+# A block's partial results are as large as a row, and are written once and read once.
+_ROWS_WORTH_A_JOIN = 128
 
 
 def cells_per_lane(width: int, lanes: int) -> int:
@@ -62,15 +63,14 @@ class RowProgram(Program):
         ]
         made = [place for place, node in self.nodes.items() if not node.role.spans_rows]
         widest = max(self._width(place) for place in (*self._loaded, *made))
-        if leading and tiles.is_small(gpu, *leading.sizes):
-            self.tile = next((tile for tile in tiles.ROW_TILES if tile.cols >= widest), None)
+        self.tile = tiles.best_tile(gpu, *leading.sizes, whole_rows=True) if leading else None
         self._lanes = THREADS // self.tile.rows if self.tile else self._best_lanes(widest)
         self._most_held = MOST_SUMS if sums_per_lane(group, self._lanes) else MOST_HELD
         passes = -(-group.rows // (THREADS // self._lanes))
         self.blocks = min(passes, self.most_blocks())
         if self._spanning and not self.tile:
-            enough = max(passes // _ROWS_WORTH_A_JOIN, gpu.driver.processors)
-            self.blocks = min(self.blocks, enough)
+            waves = max(1, group.rows // (_ROWS_WORTH_A_JOIN * gpu.driver.processors))
+            self.blocks = min(self.blocks, waves * gpu.driver.processors)
         self._width_names: dict[int, str] = {}
         self._write()
 
@@ -335,7 +335,7 @@ class RowProgram(Program):
         slot = f"col * {narrow} + k % {narrow}" if is_tall else f"k % {narrow} * {width} + col"
         writers = 1 if wide <= NARROW else lanes
         with self.braces("#pragma unroll", f"for (int k = 0; k < {count}; k++)"):
-            joined = f"down_lines(sum{place}[k], {lanes}, {self.fold(place).join}, shared)"
+            joined = self.down_lines(place, f"sum{place}[k]", lanes)
             self.add(f"const double joined = {joined};", f"const int col = {col};")
             self.add(
                 f"if (threadIdx.x < {writers} && col < {width}) own[{start} + {slot}] = joined;"

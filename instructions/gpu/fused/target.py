@@ -43,7 +43,7 @@ class GpuTarget:
         if len(group.nodes) > 1:
             return True
         if leading := _leading_products(group):
-            return tiles.is_small(self._gpu, *leading[0].sizes)
+            return tiles.best_tile(self._gpu, *leading[0].sizes) is not None
         return node.role is not Role.CELL and not rows.is_sparse(group, node)
 
     def _writer(self, group: Group) -> Writer | None:

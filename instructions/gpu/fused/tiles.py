@@ -14,10 +14,10 @@ from ....gpu.context import GPUContext
 from ....gpu.kernels import THREADS
 
 _CARDS_WITH_FAST_DOUBLES = ((9, 0), (10, 0))
-# Beyond these cuBLAS is quicker, even with a second kernel after it.
-_MOST_MULTIPLICATIONS = 2**28
-_MOST_CELLS = 2**22
-_LONGEST_INNER = 4096
+# A tile's time is counted in cells of the factors that its processor reads, 0.2 ns each on an H100.
+_COST_OF_A_START, _COST_OF_A_RESULT = 3000, 4
+# Beyond this, cuBLAS and a second kernel after it are quicker.
+_HIGHEST_COST = 50_000
 _WARPS = THREADS // 32
 
 
@@ -29,7 +29,7 @@ class Tile(NamedTuple):
     down: int = 1
     across: int = 1
     #: How many steps of the inner dimension are loaded before the first is used.
-    depth: int = 8
+    depth: int = 4
 
     @property
     def rows(self) -> int:
@@ -47,35 +47,32 @@ class Tile(NamedTuple):
     def text(self) -> str:
         return f"Tile<{', '.join(map(str, self))}>"
 
-    def count(self, rows: int, cols: int) -> int:
-        return -(-rows // self.rows) * -(-cols // self.cols)
+    def cost(self, rows: int, inner: int, cols: int, processors: int) -> int:
+        """That of the busiest processor."""
+        count = -(-rows // self.rows) * -(-cols // self.cols)
+        each = (self.rows + self.cols) * inner + _COST_OF_A_RESULT * self.rows * self.cols
+        return -(-count // processors) * (_COST_OF_A_START + each)
 
 
 _TILES = (
-    Tile(16, 8),
+    Tile(16, 8, depth=8),
     Tile(16, 16),
     Tile(16, 32),
-    Tile(16, 32, 2, 1),
-    Tile(16, 32, 2, 2),
-    Tile(16, 32, 4, 2),
+    Tile(16, 32, down=2),
+    Tile(16, 32, down=2, across=2),
 )
-#: For a program that needs whole rows of the product: one line of threads for each row.
-ROW_TILES = (Tile(16, 16), Tile(16, 32))
 
 
-def is_small(gpu: GPUContext, rows: int, inner: int, cols: int) -> bool:
-    return (
-        gpu.driver.capability in _CARDS_WITH_FAST_DOUBLES
-        and rows * inner * cols <= _MOST_MULTIPLICATIONS
-        and rows * cols <= _MOST_CELLS
-        and inner <= _LONGEST_INNER
-    )
-
-
-def best_tile(gpu: GPUContext, rows: int, cols: int) -> Tile:
-    """The one with which the busiest processor reads the fewest cells of the factors."""
-
-    def reads(tile: Tile) -> int:
-        return -(-tile.count(rows, cols) // gpu.driver.processors) * (tile.rows + tile.cols)
-
-    return min(_TILES, key=reads)
+def best_tile(
+    gpu: GPUContext, rows: int, inner: int, cols: int, *, whole_rows: bool = False
+) -> Tile | None:
+    """None if the product is cuBLAS's. For `whole_rows`, no row is cut into several tiles."""
+    if gpu.driver.capability not in _CARDS_WITH_FAST_DOUBLES:
+        return None
+    costs = {
+        tile: tile.cost(rows, inner, cols, gpu.driver.processors)
+        for tile in _TILES
+        if tile.cols >= cols or not whole_rows
+    }
+    best = min(costs, key=costs.__getitem__, default=None)
+    return best if best and costs[best] <= _HIGHEST_COST else None

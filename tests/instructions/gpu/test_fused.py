@@ -108,12 +108,11 @@ def test_layer_norm_is_one_launch(launched, shape):
     assert len(launched) == 2
 
 
-def test_sums_of_many_blocks_repeat_bit_for_bit(launched, monkeypatch):
-    monkeypatch.setattr("dmlrt.instructions.gpu.fused.programs.BLOCKS_PER_PROCESSOR", 21)
-    inputs = {"X": normal(1500, 29), "c": normal(1500, 1)}
+def test_sums_of_many_blocks_repeat_bit_for_bit(launched):
+    inputs = {"X": normal(1100, 29), "c": normal(1100, 1)}
     script = "Z = X * c; s = sum(Z); m = max(Z); R = colSums(Z); L = colMins(Z)"
     first, second = check(script, inputs, "s m R L")
-    assert launched[0][0].blocks > 40 and len(launched) == 2
+    assert launched[0][0].blocks > 32 and len(launched) == 2
     assert first["s"] == second["s"] and np.array_equal(first["R"], second["R"])
 
 
@@ -147,7 +146,8 @@ def with_zeros_against_nan(A, B):
 
 @pytest.mark.parametrize("tile", [*tiles._TILES, None], ids=str)
 def test_bias_and_activation_follow_a_product(launched, monkeypatch, tile):
-    monkeypatch.setattr(tiles, *(("_TILES", [tile]) if tile else ("_LONGEST_INNER", 0)))
+    monkeypatch.setattr(tiles, "_TILES", [tile] if tile else [])
+    monkeypatch.setattr(tiles, "_HIGHEST_COST", np.inf)
     X, W = with_zeros_against_nan(normal(67, 45), normal(45, 35))
     inputs = {"X": X, "W": W.copy("F"), "b": normal(1, 35)}
     check("R = max(X %*% W + b, 0); C = colSums(R > 1)", inputs, "R C")
@@ -162,7 +162,7 @@ def test_a_small_product_reads_either_factor_transposed(launched, precision):
     assert all(program.tile for programs in launched for program in programs) and launched
 
 
-@pytest.mark.parametrize("classes", [3, 10, 29, 75])
+@pytest.mark.parametrize("classes", [3, 7, 10, 29, 45, 75])
 def test_scores_softmax_and_loss_are_one_launch(launched, classes):
     inputs = {"X": normal(37, 23), "W": normal(23, classes), "Y": normal(37, classes) ** 2}
     check(f"S = X %*% W{SOFTMAX}", inputs, "loss D db")
