@@ -164,7 +164,7 @@ def _matches(xp: Any, cells: Dense, pattern: Dense | float) -> Dense:
 )
 def contains_value(xp: Any, target: Dense, pattern: float) -> Any:
     """Whether any cell has this value, which may be NaN."""
-    return _matches(xp, target, pattern).any()
+    return (target == pattern if pattern == pattern else xp.isnan(target)).any()
 
 
 @contains_value.sparse

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
 from ...lang.errors import Fault
 from ...lang.gradients.rules import RuleWriter
 from ...lang.types import Kind, Shape, size_text
-from ..allocation import require_room
 from ..host_memory import require_matrix
 from ..registry import builtin
+from ..session import Session
 from ..shapes import Shaped
 from ..sparsity import csr, dense, scipy_sparse, settle, worth_sparse
+from ..tuned import copying
 from ..values import Dense, ListValue, Matrix, is_sparse, kind_of
 
 _DOWN, _ACROSS = 0, 1
@@ -34,9 +34,11 @@ def joined_shape(parts: Sequence[Shaped], axis: int, noun: str = "matrices") -> 
     return (shared, total) if axis == _ACROSS else (total, shared)
 
 
-def _join_dense(xp: Any, parts: Sequence[Dense], axis: int) -> Dense:
-    require_room(xp, joined_shape(parts, axis), parts[0].dtype)
-    return xp.concatenate(parts, axis=axis)
+def _join_dense(session: Session, parts: Sequence[Dense], axis: int) -> Dense:
+    shape = joined_shape(parts, axis)
+    require_matrix(*shape, itemsize=parts[0].itemsize)
+    joined = copying.joined(session, parts, axis, shape)
+    return np.concatenate(parts, axis=axis) if joined is None else joined
 
 
 def _join_any(parts: Sequence[Matrix], axis: int) -> Matrix:
@@ -60,11 +62,11 @@ def _matrices_in(parts: ListValue, axis: int) -> Iterator[Matrix]:
             raise Fault(f"{_NAMES[axis]} needs a list of matrices, but item {position} is {found}")
 
 
-def _join_list(parts: ListValue, axis: int) -> Matrix:
+def _join_list(session: Session, parts: ListValue, axis: int) -> Matrix:
     matrices = list(_matrices_in(parts, axis))
     if any(map(is_sparse, matrices)):
         return _join_any(matrices, axis)
-    return _join_dense(np, matrices, axis) if matrices else np.zeros((0, 0))
+    return _join_dense(session, matrices, axis) if matrices else np.zeros((0, 0))
 
 
 def _gradient_of_parts(size: str, index: str) -> RuleWriter:
@@ -86,9 +88,9 @@ def _gradient_of_parts(size: str, index: str) -> RuleWriter:
     example="cbind(X, y, Y)",
     gradient=_gradient_of_parts("ncol", ", first:last"),
 )
-def cbind(xp: Any, *parts: Dense) -> Dense:
+def cbind(session: Session, *parts: Dense) -> Dense:
     """Matrices side by side."""
-    return _join_dense(xp, parts, _ACROSS)
+    return _join_dense(session, parts, _ACROSS)
 
 
 @cbind.sparse
@@ -103,9 +105,9 @@ def _(*parts: Matrix) -> Matrix:
     example="rbind(X, Y)",
     gradient=_gradient_of_parts("nrow", "first:last, "),
 )
-def rbind(xp: Any, *parts: Dense) -> Dense:
+def rbind(session: Session, *parts: Dense) -> Dense:
     """Matrices one above the other."""
-    return _join_dense(xp, parts, _DOWN)
+    return _join_dense(session, parts, _DOWN)
 
 
 @rbind.sparse
@@ -120,9 +122,9 @@ def _(*parts: Matrix) -> Matrix:
     example="cbind(list(X, Y))",
     gradient="dparts = split(g, TRUE, parts)",
 )
-def cbind_list(parts: ListValue) -> Matrix:
+def cbind_list(session: Session, parts: ListValue) -> Matrix:
     """The matrices of a list, side by side."""
-    return _join_list(parts, _ACROSS)
+    return _join_list(session, parts, _ACROSS)
 
 
 @builtin(
@@ -131,9 +133,9 @@ def cbind_list(parts: ListValue) -> Matrix:
     example="rbind(list(X, Y))",
     gradient="dparts = split(g, FALSE, parts)",
 )
-def rbind_list(parts: ListValue) -> Matrix:
+def rbind_list(session: Session, parts: ListValue) -> Matrix:
     """The matrices of a list, one above the other."""
-    return _join_list(parts, _DOWN)
+    return _join_list(session, parts, _DOWN)
 
 
 @builtin(

@@ -10,8 +10,10 @@ from ...lang.errors import Fault, count_of
 from ...lang.types import Shape, size_text
 from ..allocation import filled
 from ..registry import builtin
+from ..session import Session
 from ..shapes import Shaped, same_shape
 from ..sparsity import dense, settle
+from ..tuned import copying
 from ..values import Dense, Matrix, Sparse, is_sparse
 
 
@@ -29,8 +31,8 @@ def rev(xp: Any, X: Dense) -> Dense:
 
 
 @rev.sparse
-def _(X: Sparse) -> Matrix:
-    return _take(X, np.arange(X.shape[0])[::-1], 0)
+def _(session: Session, X: Sparse) -> Matrix:
+    return _take(session, X, np.arange(X.shape[0])[::-1], 0)
 
 
 @builtin(
@@ -45,8 +47,8 @@ def roll(xp: Any, X: Dense, shift: int) -> Dense:
 
 
 @roll.sparse
-def _(X: Sparse, shift: int) -> Matrix:
-    return _take(X, np.roll(np.arange(X.shape[0]), shift % X.shape[0]), 0)
+def _(session: Session, X: Sparse, shift: int) -> Matrix:
+    return _take(session, X, np.roll(np.arange(X.shape[0]), shift % X.shape[0]), 0)
 
 
 def _ordered_shape(target: Shaped, index_return: bool) -> Shape:
@@ -66,7 +68,9 @@ def _ordered_shape(target: Shaped, index_return: bool) -> Shape:
         }
     """,
 )
-def order(target: Matrix, by: Matrix | int, decreasing: bool, index_return: bool) -> Matrix:
+def order(
+    session: Session, target: Matrix, by: Matrix | int, decreasing: bool, index_return: bool
+) -> Matrix:
     """The rows sorted by a column or by a vector of columns, or their numbers in that order.
 
     Rows with equal keys keep their order in both directions. NaN is the largest value.
@@ -81,7 +85,7 @@ def order(target: Matrix, by: Matrix | int, decreasing: bool, index_return: bool
         rows = len(keys[0]) - 1 - _stable_order(keys[:, ::-1])[::-1]
     else:
         rows = _stable_order(keys)
-    return rows[:, None] + 1 if index_return else _take(target, rows, 0)
+    return rows[:, None] + 1 if index_return else _take(session, target, rows, 0)
 
 
 order.sparse(order.kernel)
@@ -142,7 +146,9 @@ def require_selection(target: Shaped, margin: str, select: Shaped | None) -> Non
         if (margin == "cols") dtarget = t(dtarget)
     """,
 )
-def remove_empty(target: Matrix, margin: str, select: Matrix | None, empty_return: bool) -> Matrix:
+def remove_empty(
+    session: Session, target: Matrix, margin: str, select: Matrix | None, empty_return: bool
+) -> Matrix:
     """The `"rows"` or `"cols"` that hold a non-zero, or those for which `select` is not zero.
 
     If none stays, the result is one of zeros, unless `empty.return` is FALSE.
@@ -154,7 +160,7 @@ def remove_empty(target: Matrix, margin: str, select: Matrix | None, empty_retur
             (target.shape[0], int(empty_return)) if axis else (int(empty_return), target.shape[1])
         )
         return filled(np, 0, shape, target.dtype)
-    return target if len(kept) == target.shape[axis] else _take(target, kept, axis)
+    return target if len(kept) == target.shape[axis] else _take(session, target, kept, axis)
 
 
 remove_empty.sparse(remove_empty.kernel)
@@ -166,9 +172,11 @@ def _used(X: Matrix, axis: int) -> Dense:
     return np.unique(X.indices) if axis else np.flatnonzero(np.diff(X.indptr))
 
 
-def _take(X: Matrix, lines: Dense, axis: int) -> Matrix:
+def _take(session: Session, X: Matrix, lines: Dense, axis: int) -> Matrix:
     if is_sparse(X):
         return settle(X[:, lines] if axis else X[lines])
+    if axis == 0 and (rows := copying.rows_of(session, X, lines)) is not None:
+        return rows
     # `take` is the quicker, but first copies any matrix that is not laid out by row.
     if X.flags.c_contiguous:
         return X.take(lines, axis)

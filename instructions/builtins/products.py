@@ -15,12 +15,13 @@ from ..session import Session
 from ..shapes import Shaped
 from ..sparse_cells import cells_at
 from ..sparsity import all_finite, csr, dense, row_numbers, settle, with_values, worth_sparse
-from ..tuned import dense_products, sparse_products
+from ..tuned import copying, dense_products, sparse_products
 from ..values import Dense, Matrix, Sparse, is_sparse
 
 _CELLS_IN_CACHE = 2**16
 # Up to here, reading all cells is quicker than picking some.
 _FEW_CELLS = 4096
+_NARROW, _CHEAP_TO_TURN = 32, 2**21
 _FEW_TERMS = 2**15
 
 
@@ -127,9 +128,12 @@ def _require_sparse_product(A: Sparse, B: Sparse) -> None:
 @builtin(
     "t(matrix X) -> matrix", shape=lambda X: X.shape[::-1], example="t(X)", gradient="dX = t(g)"
 )
-def transpose(X: Dense) -> Dense:
+def transpose(session: Session, X: Dense) -> Dense:
     """The transpose."""
-    return X.T
+    # In a view of a narrow matrix, every later pass would run along a few cells at a time.
+    is_narrow = 1 < X.shape[1] <= _NARROW and X.size <= _CHEAP_TO_TURN and X.flags.c_contiguous
+    turned = copying.joined(session, [X.T], 0, X.T.shape) if is_narrow else None
+    return X.T if turned is None else turned
 
 
 @transpose.sparse

@@ -23,7 +23,7 @@ from ..native.language import (
 )
 from ..session import Session
 from ..values import Dense
-from .tiles import TILE_ROWS, aligned, lanes, multiply, round_up
+from .tiles import TILE_ROWS, aligned, lanes, multiply, round_up, strides_of
 
 # A block of the right factor, or a result that is added to again and again, stays in a core's own
 # cache. So does a slab of both factors in its fastest one.
@@ -143,7 +143,7 @@ def _over_blocks(session: Session, A: Dense, B: Dense, time: float) -> Dense:
     down = max(1, min(parts // across, rows // (4 * TILE_ROWS)))
     threads = min(session.threads, down * across)
     C, blocks = np.empty((rows, cols), A.dtype), aligned(threads * _CELLS_OF_BLOCK, A.dtype)
-    operands = A, *_strides(A), B, *_strides(B), C, blocks
+    operands = A, *strides_of(A), B, *strides_of(B), C, blocks
     _by_blocks.parallel(threads, down * across, rows, cols, depth, across, *operands)
     return C
 
@@ -156,7 +156,7 @@ def _over_depth(session: Session, A: Dense, B: Dense, time: float) -> Dense:
     slab = max(_FEWEST_SLAB_ROWS, _CELLS_OF_SLAB // (rows + cols))
     parts = parts_for(time, most=max(1, min(depth // (4 * slab), _MOST_SUMS)))
     sums = np.empty((parts, rows, cols), A.dtype)
-    operands = A, *_strides(A), B, _strides(B)[0], sums
+    operands = A, *strides_of(A), B, strides_of(B)[0], sums
     _by_depth.parallel(session.threads, parts, rows, cols, depth, slab, *operands)
     return sums.sum(axis=0)
 
@@ -167,7 +167,3 @@ def _padded(rows: int, cols: int, width: int) -> int:
 
 def _by_row(X: Dense) -> bool:
     return X.strides[1] == X.itemsize
-
-
-def _strides(X: Dense) -> tuple[int, int]:
-    return X.strides[0] // X.itemsize, X.strides[1] // X.itemsize

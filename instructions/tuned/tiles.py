@@ -40,6 +40,11 @@ def round_up(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
 
 
+def strides_of(X: Dense) -> tuple[int, int]:
+    """In cells."""
+    return X.strides[0] // X.itemsize, X.strides[1] // X.itemsize
+
+
 def aligned(count: int, dtype: np.dtype[np.generic]) -> Dense:
     """Room for `count` cells, of which no vector straddles two cache lines."""
     room = np.empty(count + _CACHE_LINE // dtype.itemsize, dtype)

@@ -123,7 +123,9 @@ import sys, numpy, types
 from dmlrt.instructions.formats import csv_table
 from dmlrt.instructions.formats.options import Options
 from dmlrt.instructions.formats.reading import read_value
+from dmlrt.instructions.native.policy import Policy
 session = types.SimpleNamespace(dtype=numpy.dtype(float), threads=2, require_io=len)
+session.native = Policy()
 print(read_value("x.csv", Options(), session).sum(), {"pyarrow", "scipy"} & set(sys.modules))
 sys.modules["pyarrow"] = None
 csv_table.ARROW_FROM = 0
