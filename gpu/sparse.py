@@ -9,7 +9,7 @@ import numpy as np
 
 from . import reductions, scans
 from .array import DeviceArray
-from .copying import converted, gather
+from .copying import converted, copy, gather
 from .kernels import Kernel
 from .sorting import COUNT_BELOW, sorted_by_key
 
@@ -74,6 +74,14 @@ KERNEL turn_pattern(index_t* starts, int* columns, index_t* order, const index_t
                     const double* numbers, const int* rows, index_t cols, index_t count) {
   FOR_EACH(col, cols + 1) starts[col] = count_below(keys, count, col);
   FOR_EACH(i, count) columns[i] = rows[order[i] = numbers[i]];
+}
+""",
+)
+_SHIFT_STARTS = Kernel(
+    "shift_starts",
+    r"""
+KERNEL shift_starts(index_t* out, const index_t* starts, index_t count) {
+  FOR_EACH(i, count) out[i] = starts[i] - starts[0];
 }
 """,
 )
@@ -274,6 +282,16 @@ def as_dense(gpu: GPUContext, X: DeviceArray | DeviceSparse) -> DeviceArray:
         return X
     arguments = X.pattern.rows, X.pattern.columns, X.values, X.shape[1], X.nnz
     return Terms(X.shape, X.nnz, _KEY_CELLS, arguments).dense_sum(gpu)
+
+
+def rows_of(gpu: GPUContext, S: DeviceSparse, top: int, height: int) -> DeviceSparse:
+    """A copy of these rows."""
+    old, starts = S.pattern.starts.view((height + 1,), top), gpu.empty((height + 1,), np.int64)
+    gpu.kernel(_SHIFT_STARTS).over(starts.size, starts, old, starts.size)
+    first, count = last_of(old.view((1,))), last_of(starts)
+    columns = copy(gpu, S.pattern.columns.view((count,), first))
+    values = copy(gpu, S.values.view((count, 1), first))
+    return DeviceSparse(Pattern(gpu, (height, S.shape[1]), starts, columns), values)
 
 
 def cells_at(gpu: GPUContext, at: Pattern, X: DeviceArray | DeviceSparse) -> DeviceArray:

@@ -12,11 +12,13 @@ from ...gpu import copying, reductions
 from ...gpu.array import DeviceArray
 from ...gpu.cellwise import map_cells
 from ...gpu.context import GPUContext
+from ...gpu.sparse import DeviceSparse, rows_of
 from ..builtins import binding, indexing, ordering
 from ..selection import Index, select, selected_shape
 from ..sparsity import dense
-from ..values import Dense, Matrix
+from ..values import Dense, Matrix, is_sparse
 from .calling import traits
+from .terms import settled
 
 
 def _selected_cells(X: Matrix, rows: Index, cols: Index) -> int:
@@ -34,11 +36,21 @@ def _numbers(gpu: GPUContext, chosen: slice | Dense, size: int) -> DeviceArray |
     return None if whole else gpu.upload(np.arange(chosen.start, chosen.stop), np.int64)
 
 
+def _cells_to_read(X: Matrix, rows: Index, cols: Index) -> int:
+    """A sparse matrix on the host is cut there, as a single cell is."""
+    return 1 if is_sparse(X) else _selected_cells(X, rows, cols)
+
+
 @indexing.part.gpu
-@traits(transposed=True, on_host=("rows", "cols"), part=_selected_cells)
-def _(gpu: GPUContext, X: DeviceArray, rows: Index, cols: Index) -> DeviceArray:
+@traits(transposed=True, sparse=True, on_host=("rows", "cols"), part=_cells_to_read)
+def _(gpu: GPUContext, X: DeviceArray | DeviceSparse, rows: Index, cols: Index) -> Any:
     height, width = X.shape
     down, across = select(rows, height, "row"), select(cols, width, "column")
+    if isinstance(X, DeviceSparse):
+        takes_whole_rows = isinstance(across, slice) and across == slice(0, width)
+        if not (isinstance(down, slice) and takes_whole_rows):
+            return NotImplemented
+        return settled(gpu, rows_of(gpu, X, down.start, down.stop - down.start))
     if isinstance(down, slice) and isinstance(across, slice):
         shape = down.stop - down.start, across.stop - across.start
         return copying.window(gpu, X, down.start, across.start, shape)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from ...gpu.array import DeviceArray
 from ...gpu.context import GPUContext
-from ...gpu.sparse import Terms, as_dense
+from ...gpu.sparse import DeviceSparse, Terms, as_dense
 from ..sparsity import worth_sparse
 
 _BYTES_TO_SORT_A_TERM = 44
@@ -29,5 +30,8 @@ def added_up(gpu: GPUContext, terms: Terms, *, sort: bool) -> Any:
         return NotImplemented
     if not (sort or worth_sparse(*terms.shape, terms.number)):
         return terms.dense_sum(gpu)
-    total = terms.sparse_sum(gpu, gpu.dtype)
-    return total if worth_sparse(*terms.shape, total.nnz) else as_dense(gpu, total)
+    return settled(gpu, terms.sparse_sum(gpu, gpu.dtype))
+
+
+def settled(gpu: GPUContext, S: DeviceSparse) -> DeviceArray | DeviceSparse:
+    return S if worth_sparse(*S.shape, S.nnz) else as_dense(gpu, S)

@@ -113,6 +113,7 @@ def test_sparse_matrices_give_the_hosts_results(any_gpu, expression):
         ("t(S) %*% S", "%*%"),
         ("S / (rowSums(S) + 1)", "/"),
         ("S / rowSums(S)", "/"),
+        ("rbind((S * 2)[7:390, ], (S * 3)[400, ])", "[]"),
         ("S - X %*% t(X[1:200, ])", "-"),
         ("table(ceil(abs(X) * 300), ceil(X * X * 90), X, 700, 900)", "table"),
         ("table(ceil(abs(X)), 2, X)", "table"),

@@ -88,7 +88,9 @@ class CellProgram(Program):
         self._start(self._totals)
         with self.braces("for (int piece = block; piece < strips * chunks; piece += blocks)"):
             self.add("const int strip = piece % int(strips), chunk = piece / int(strips);")
-            self.add(f"const index_t col = {0 if self._is_flat else 'strip * lanes + lane'};")
+            self.add(
+                f"const index_t col = {0 if self._is_flat else 'index_t(strip) * lanes + lane'};"
+            )
             self._start(self._columns)
             if tile := self.tile:
                 self.add(f"const index_t top = chunk * {tile.rows}, step = lines;")

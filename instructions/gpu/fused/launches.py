@@ -27,8 +27,8 @@ _BY_ROWS, _BY_COLUMNS = Layout(), Layout(by_columns=True)
 # In a graph, launches that share their tickets cannot overlap.
 _TICKET_SETS = itertools.cycle(range(8))
 _FEWEST_TICKETS = 128
-# One line of threads works through a row of a sparse matrix, while the card waits.
-_LONGEST_SPARSE_ROW = 2**13
+# The card would wait for the one line of threads that has a very long row of a sparse matrix.
+_MOST_CELLS_FOR_A_LANE = 512
 
 
 class FusedLaunches:
@@ -62,9 +62,9 @@ def _layout(form: Form, operand: Any) -> Layout | None:
         return (_BY_COLUMNS if operand.transposed else _BY_ROWS) if fits else None
     if type(operand) is not DeviceSparse:
         return None if form.shape else _BY_ROWS
-    if form != (operand.shape, True) or operand.pattern.longest_row > _LONGEST_SPARSE_ROW:
-        return None
-    return Layout(lanes=lanes_for(operand.nnz / operand.shape[0]))
+    lanes = lanes_for(operand.nnz / operand.shape[0])
+    is_even = operand.pattern.longest_row <= lanes * _MOST_CELLS_FOR_A_LANE
+    return Layout(lanes=lanes) if form == (operand.shape, True) and is_even else None
 
 
 class _Tickets:

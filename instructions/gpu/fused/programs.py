@@ -204,7 +204,8 @@ class Program:
         if self.fold(place).is_mean:
             count = rows * cols if self.nodes[place].role is Role.TOTAL else rows
             joined = f"{joined} / {self.size(f'count{place}', count)}"
-        return f"T({joined})"
+        # Adding zero turns -0 into 0, as the host does for a total.
+        return f"T({joined}){' + 0.0' * (self.nodes[place].role is Role.TOTAL)}"
 
     def most_blocks(self) -> int:
         return self.gpu.driver.processors * BLOCKS_PER_PROCESSOR
