@@ -16,8 +16,9 @@ if TYPE_CHECKING:
     from .images.fastest_convolution import FastestConvolution
     from .images.resizing import ResizeAlgorithm
     from .images.specs import ConvolutionSpec, ResizeSpec
+    from .images.tensor_convolution import TensorConvolution
     from .memory import MemoryFigures
-    from .rnn.algorithm import RnnAlgorithm
+    from .rnn.algorithm import CudnnRnn, PersistentRnn, RnnAlgorithm, StepwiseRnn
     from .rnn.spec import RnnSpec
     from .settings import GPUSettings
 
@@ -26,6 +27,7 @@ __all__ = [
     "ConvolutionAlgorithm",
     "ConvolutionSpec",
     "CudnnConvolution",
+    "CudnnRnn",
     "FastestConvolution",
     "GPUContext",
     "GPUError",
@@ -34,16 +36,20 @@ __all__ = [
     "ImplicitConvolution",
     "MemoryFigures",
     "OutOfDeviceMemory",
+    "PersistentRnn",
     "ResizeAlgorithm",
     "ResizeSpec",
     "RnnAlgorithm",
     "RnnSpec",
+    "StepwiseRnn",
+    "TensorConvolution",
 ]
 _MODULES = {
     "ActivationAlgorithm": "images.activation",
     "ConvolutionAlgorithm": "images.convolution",
     "ConvolutionSpec": "images.specs",
     "CudnnConvolution": "images.convolution",
+    "CudnnRnn": "rnn.algorithm",
     "FastestConvolution": "images.fastest_convolution",
     "GPUContext": "context",
     "GPUError": "errors",
@@ -52,10 +58,13 @@ _MODULES = {
     "ImplicitConvolution": "images.convolution",
     "MemoryFigures": "memory",
     "OutOfDeviceMemory": "errors",
+    "PersistentRnn": "rnn.algorithm",
     "ResizeAlgorithm": "images.resizing",
     "ResizeSpec": "images.specs",
     "RnnAlgorithm": "rnn.algorithm",
     "RnnSpec": "rnn.spec",
+    "StepwiseRnn": "rnn.algorithm",
+    "TensorConvolution": "images.tensor_convolution",
 }
 
 if not TYPE_CHECKING:

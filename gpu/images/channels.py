@@ -8,7 +8,7 @@ import numpy as np
 
 from ..array import DeviceArray
 from ..kernels import THREADS, Kernel
-from .cuda_text import REDUCE_SOURCE
+from .cuda_text import INDEX_SOURCE, REDUCE_SOURCE, number_type
 
 if TYPE_CHECKING:
     from ..context import GPUContext
@@ -16,17 +16,29 @@ if TYPE_CHECKING:
 _CELLS_PER_BLOCK = 16 * THREADS
 _MOST_PARTS = 64
 
+_BIAS_CELLS = 4
 _BIAS = Kernel(
     "bias",
-    r"""
-KERNEL bias(T* y, const T* x, const T* b, bool multiplies, index_t count, index_t channels,
-            index_t pixels) {
-  FOR_EACH(i, count) {
-    const T value = b[i / pixels % channels];
-    y[i] = multiplies ? x[i] * value : x[i] + value;
+    INDEX_SOURCE
+    + r"""
+// A thread has CELLS cells, `gap` apart, so that several loads are on their way at once.
+KERNEL bias(T* __restrict__ y, const T* __restrict__ x, const T* __restrict__ b, bool multiplies,
+            index_t count, index_t gap) {
+  FOR_EACH(first, gap) {
+    T cells[CELLS], values[CELLS];
+    UNROLLED(k, CELLS) {
+      const NUMBER i = min(first + k * gap, count - 1);
+      cells[k] = x[i], values[k] = b[i / PIXELS % CHANNELS];
+    }
+    UNROLLED(k, CELLS) if (first + k * gap < count)
+      y[first + k * gap] = multiplies ? cells[k] * values[k] : cells[k] + values[k];
   }
 }
 """,
+    CELLS=_BIAS_CELLS,
+    NUMBER="unsigned",
+    CHANNELS=3,
+    PIXELS=5,
 )
 # Note [Moments]. With d = x - centre, a channel needs the sums of d, of g and of d * g, where g is
 # the gradient, or d itself for a variance. For that the centre is the channel's first pixel, so
@@ -135,7 +147,10 @@ KERNEL input_gradient(T* dx, const T* x, const T* dy, const T* gamma, const T* m
 
 def bias(gpu: GPUContext, x: DeviceArray, b: DeviceArray, multiplies: bool) -> DeviceArray:
     y = gpu.empty(x.shape)
-    gpu.kernel(_BIAS).over(x.size, y, x, b, multiplies, x.size, b.size, x.shape[1] // b.size)
+    if x.size:
+        sizes = {"CHANNELS": b.size, "PIXELS": x.shape[1] // b.size, "NUMBER": number_type(x.size)}
+        gap = -(-x.size // _BIAS_CELLS)
+        gpu.kernel(_BIAS, **sizes).over(gap, y, x, b, multiplies, x.size, gap)
     return y
 
 

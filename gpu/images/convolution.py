@@ -185,4 +185,5 @@ class CudnnConvolution(ConvolutionAlgorithm):
                     for role, array in zip(roles, arrays, strict=True)
                 )
                 adds = start > 0 and roles[-1] == "w"
-                self._calls[count].run(first, second, result, scratch, adds)
+                with self._gpu.touching([first, second], [result, scratch]):
+                    self._calls[count].run(first, second, result, scratch, adds)

@@ -59,5 +59,10 @@ def axes_defines(down: Axis, across: Axis) -> dict[str, Any]:
     }
 
 
+def number_type(count: int) -> str:
+    """For numbering this many cells. Division is several times quicker in 32 bits."""
+    return "unsigned" if count < 2**31 else "unsigned long long"
+
+
 # What a kernel is compiled with when nobody names a problem.
 SAMPLE_AXES = axes_defines(Axis(9, 3, 2, 1), Axis(7, 2, 1, 0))

@@ -7,33 +7,30 @@ They compete only in the precisions that already trade digits for speed.
 
 from __future__ import annotations
 
-import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING
 
 from ..array import DeviceArray
 from ..errors import GPUError, NotSupported, OutOfDeviceMemory
+from ..fastest import ranked
 from ..memory import rounded
 from ..nvidia.cudnn_legacy import METHODS
 from .convolution import ConvolutionAlgorithm, CudnnConvolution, ImplicitConvolution
 from .specs import ConvolutionSpec
+from .tensor_convolution import TensorConvolution
 
 if TYPE_CHECKING:
     from ..context import GPUContext
 
-_TIMED_RUNS = 3
-
-
-class _Timings(dict[tuple[ConvolutionSpec, str], dict[str | None, float]]):
-    """Milliseconds by problem and by cuDNN's method, or None for ours. They outlive the plans."""
-
-    def close(self) -> None:
-        self.clear()
+_OURS = {"implicit": ImplicitConvolution, "tensor": TensorConvolution}
 
 
 class FastestConvolution(ConvolutionAlgorithm):
     """The fastest algorithm whose workspace fits, of those that the settings allow.
 
-    The first run times them on its operands, and the context remembers the times. Under
+    The first run times them on its operands, and the times are remembered on disk. Under
     `deterministic` a fixed order decides instead, as a timing may differ from run to run.
     """
 
@@ -58,8 +55,8 @@ class FastestConvolution(ConvolutionAlgorithm):
         for operand in (first, second, result):
             operand.address  # noqa: B018 - brought back and pinned before the room is judged
         shortage = None
-        for method in self._ranked(first, second, result):
-            self._chosen = chosen = self._make(method)
+        for chosen in self._ranked(first, second, result):
+            self._chosen = chosen
             try:
                 if chosen.is_available():
                     chosen._launch(first, second, result)
@@ -80,53 +77,47 @@ class FastestConvolution(ConvolutionAlgorithm):
         if chosen is not None:
             chosen.close()
 
-    def _make(self, method: str | None) -> ConvolutionAlgorithm:
+    def _make(self, rival: str) -> ConvolutionAlgorithm:
         problem = self._gpu, self.spec, self.direction
-        return CudnnConvolution(*problem, method) if method else ImplicitConvolution(*problem)
+        return _OURS[rival](*problem) if rival in _OURS else CudnnConvolution(*problem, rival)
 
-    def _allowed(self) -> list[str | None]:
-        settings, exact = self._gpu.settings, self._gpu.precision in ("double", "single")
-        theirs: list[str | None] = [
+    def _allowed(self) -> list[str]:
+        """Ours by their names, and cuDNN's by their methods."""
+        gpu = self._gpu
+        settings, exact = gpu.settings, gpu.precision in ("double", "single")
+        theirs = [
             name
             for name, method in METHODS[self.direction].items()
             if (method.deterministic or not settings.deterministic)
             and not (method.transforms and exact)  # See Note [Transforms].
         ]
-        # Only cuDNN reaches the tensor cores.
-        both = [None, *theirs] if exact else [*theirs, None]
-        if settings.convolution == "auto":
-            return both
-        return theirs if settings.convolution == "cudnn" else [None]
+        if settings.convolution != "auto":
+            return theirs if settings.convolution == "cudnn" else ["implicit"]
+        ours = ["implicit", *["tensor"] * TensorConvolution.suits(gpu, self.spec, self.direction)]
+        # Only cuDNN reaches the tensor cores for narrow types.
+        return ours + theirs if exact else theirs + ours
 
-    def _ranked(self, *arrays: DeviceArray) -> list[str | None]:
-        """Best first. Those that would have to evict something, or that refuse, come last."""
-        gpu, methods = self._gpu, self._allowed()
-        if gpu.settings.deterministic or len(methods) == 1:
-            return methods
-        times = gpu.kept(_Timings, _Timings).setdefault((self.spec, self.direction), {})
-        fitting: dict[str | None, float] = {}
-        known = len(times)
-        for method in methods:
-            with self._make(method) as rival:
-                size = rival.workspace_bytes
-                if rival.is_available() and (not size or rounded(size) <= gpu.memory.obtainable()):
-                    if method not in times:
-                        times[method] = self._time(rival, arrays, min(fitting.values(), default=0))
-                    fitting[method] = times[method]
-        if len(times) > known:
-            gpu.memory.trim()  # the losers' workspaces can be large, and nothing will reuse them
-        return sorted(methods, key=lambda method: fitting.get(method, math.inf))
+    def _ranked(self, *arrays: DeviceArray) -> Iterator[ConvolutionAlgorithm]:
+        """Best first. Those that would have to evict something come last."""
 
-    def _time(
-        self, rival: ConvolutionAlgorithm, arrays: tuple[DeviceArray, ...], to_beat: float
-    ) -> float:
-        best = math.inf
-        try:
-            rival._launch(*arrays)  # loads its code
-            for _ in range(_TIMED_RUNS):
-                best = min(best, self._gpu.driver.milliseconds(lambda: rival._launch(*arrays)))
-                if best > 4 * to_beat > 0:
-                    break
-        except (NotSupported, OutOfDeviceMemory):
-            return math.inf
-        return best
+        @contextmanager
+        def trial(rival: str) -> Iterator[Callable[[], None] | None]:
+            with self._make(rival) as algorithm:
+                if algorithm.is_available() and not self._has_room(algorithm):
+                    raise OutOfDeviceMemory(f"{algorithm.name} has no room for its workspace")
+                yield partial(algorithm._launch, *arrays) if algorithm.is_available() else None
+
+        gpu, cramped = self._gpu, []
+        problem = f"{self.direction} {self.spec}"
+        for rival in ranked(gpu, problem, self.spec.multiplications, self._allowed(), trial):
+            algorithm = self._make(rival)
+            if gpu.settings.deterministic or self._has_room(algorithm):
+                yield algorithm
+            else:
+                algorithm.close()
+                cramped.append(rival)
+        yield from map(self._make, cramped)
+
+    def _has_room(self, algorithm: ConvolutionAlgorithm) -> bool:
+        size = algorithm.workspace_bytes
+        return not size or rounded(size) <= self._gpu.memory.obtainable()

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..array import DeviceArray
 from ..kernels import Kernel
-from .cuda_text import AXES_SOURCE, SAMPLE_AXES, axes_defines
+from .cuda_text import AXES_SOURCE, SAMPLE_AXES, axes_defines, number_type
 from .specs import PoolingSpec
 
 if TYPE_CHECKING:
@@ -29,11 +29,13 @@ template <typename A> struct Cells {
   }
 };
 
-// Writes `y`, or else the place in its plane of each window's first maximum, or -1 for none.
-KERNEL pool(T* __restrict__ y, index_t* __restrict__ winners, const T* __restrict__ x,
-            index_t count) {
+// Writes one of these: `y`; the place in its plane of each window's first maximum, or -1 for none;
+// or, where windows do not overlap, the cells of `dx` under them.
+KERNEL pool(T* __restrict__ y, index_t* __restrict__ winners, T* __restrict__ dx,
+            const T* __restrict__ x, const T* __restrict__ dy, index_t count) {
   FOR_EACH(i, count) {
-    unsigned long long plane = i;
+    const T slope = dx ? dy[i] : T(0);
+    NUMBER plane = i;
     const Cells<Across> across(take<Across::steps>(plane));
     const Cells<Down> down(take<Down::steps>(plane));
     const T* image = x + plane * Down::size * Across::size;
@@ -52,12 +54,19 @@ KERNEL pool(T* __restrict__ y, index_t* __restrict__ winners, const T* __restric
       }
     }
     if (y) y[i] = MAXIMUM ? value : value / T(Down::taps * Across::taps);
-    else winners[i] = winner;
+    if (winners) winners[i] = winner;
+    for (int r = 0; dx && r < down.end - down.first; ++r) {
+      for (int s = 0; s < across.end - across.first; ++s) {
+        const index_t at = (down.first + r) * Across::size + across.first + s;
+        dx[plane * Down::size * Across::size + at] = at == winner ? slope : T(0);
+      }
+    }
   }
 }
 """,
     **SAMPLE_AXES,
     MAXIMUM=True,
+    NUMBER="unsigned",
 )
 _UNPOOL = Kernel(
     "unpool",
@@ -77,7 +86,7 @@ template <typename A> struct Steps {
 KERNEL unpool(T* __restrict__ dx, const T* __restrict__ dy, const index_t* __restrict__ winners,
               index_t count) {
   FOR_EACH(i, count) {
-    unsigned long long plane = i;
+    NUMBER plane = i;
     const index_t column = take<Across::size>(plane), row = take<Down::size>(plane);
     const Steps<Across> across(column);
     const Steps<Down> down(row);
@@ -94,20 +103,28 @@ KERNEL unpool(T* __restrict__ dx, const T* __restrict__ dy, const index_t* __res
 """,
     **SAMPLE_AXES,
     MAXIMUM=True,
+    NUMBER="unsigned",
 )
 
 
 def forward(gpu: GPUContext, spec: PoolingSpec, x: DeviceArray) -> DeviceArray:
     y = gpu.empty((spec.output_shape[0], math.prod(spec.output_shape[1:])))
-    gpu.kernel(_POOL, **_defines(spec)).over(y.size, y, None, x, y.size)
+    gpu.kernel(_POOL, **_defines(spec)).over(y.size, y, None, None, x, None, y.size)
     return y
 
 
 def max_backward(
     gpu: GPUContext, spec: PoolingSpec, x: DeviceArray, dy: DeviceArray
 ) -> DeviceArray:
+    if all(axis.stride >= axis.taps for axis in spec.axes):
+        covers = all(
+            a.stride == a.taps and a.steps * a.taps >= a.size + a.padding for a in spec.axes
+        )
+        dx = gpu.empty(x.shape) if covers else gpu.zeros(x.shape)
+        gpu.kernel(_POOL, **_defines(spec)).over(dy.size, None, None, dx, x, dy, dy.size)
+        return dx
     with gpu.empty(dy.shape, np.int64, "workspace") as winners:
-        gpu.kernel(_POOL, **_defines(spec)).over(dy.size, None, winners, x, dy.size)
+        gpu.kernel(_POOL, **_defines(spec)).over(dy.size, None, winners, None, x, None, dy.size)
         return _unpool(gpu, spec, dy, winners)
 
 
@@ -124,4 +141,5 @@ def _unpool(
 
 
 def _defines(spec: PoolingSpec) -> dict[str, Any]:
-    return {**axes_defines(*spec.axes), "MAXIMUM": spec.mode == "max"}
+    number = number_type(max(map(math.prod, (spec.input_shape, spec.output_shape))))
+    return {**axes_defines(*spec.axes), "MAXIMUM": spec.mode == "max", "NUMBER": number}

@@ -5,6 +5,7 @@ Images are N x C x H x W in row-major order. A pair is (vertical, horizontal).
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -101,6 +102,10 @@ class ConvolutionSpec:
     @cached_property
     def output_shape(self) -> Quad:
         return self.input_shape[0], self.filter_shape[0], self.axes[0].steps, self.axes[1].steps
+
+    @property
+    def multiplications(self) -> int:
+        return math.prod(self.output_shape) * math.prod(self.filter_shape[1:])
 
 
 @dataclass(frozen=True)

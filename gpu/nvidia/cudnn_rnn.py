@@ -12,7 +12,7 @@ import numpy as np
 from ..array import DeviceArray
 from ..errors import GPUError
 from ..owner import Owner
-from ..rnn.spec import RnnSpec
+from ..rnn.spec import RnnProblem, RnnSpec
 from .cudnn import DATA_TYPES, Cudnn, ints
 from .library import Prototype
 from .replays import Replays
@@ -46,17 +46,6 @@ _PADDED_BY_STEP, _PACKED_BY_STEP = 0, 1
 _NOMINAL_WEIGHT_ADDRESS = 2**20
 
 
-class RnnProblem(NamedTuple):
-    """All that a set of descriptors depends on."""
-
-    spec: RnnSpec
-    batch: int
-    steps: int
-    #: Whether the sequences may have different lengths.
-    padded: bool
-    training: bool
-
-
 class Tensors(NamedTuple):
     """Sequences as steps x batch x width, and states as (layers * directions) x batch x hidden.
 
@@ -69,7 +58,7 @@ class Tensors(NamedTuple):
 
 
 def algorithms_to_try(problem: RnnProblem, precision: str) -> list[str]:
-    """The fastest first. Any but the last may be refused, as late as in the backward pass.
+    """Those worth timing. Any but the last may be refused, as late as in the backward pass.
 
     The persistent algorithms keep the recurrent weights on the chip. On an H100, small-H is up to
     six times faster than standard and never much slower; static wins only in half, on few states.
@@ -157,7 +146,7 @@ class RnnBatch(Owner):
 
     def __init__(self, descriptors: RnnDescriptors, lengths: Sequence[int]) -> None:
         self._descriptors = descriptors
-        cudnn, (spec, batch, steps, padded, training) = descriptors.cudnn, descriptors.problem
+        cudnn, (spec, batch, steps, padded, training, _) = descriptors.cudnn, descriptors.problem
         layout = _PADDED_BY_STEP if padded else _PACKED_BY_STEP
         zero = (c_double * 1)() if padded else None
         with self.acquiring() as stack:

@@ -1,4 +1,4 @@
-"""The RNN algorithm object."""
+"""The RNN algorithm objects."""
 
 from __future__ import annotations
 
@@ -9,14 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 from .. import exchange
 from ..array import DeviceArray
-from ..copying import by_rows, converted
+from ..copying import by_rows, converted, copy
 from ..errors import GPUError
-from ..nvidia.cudnn import MOST_ELEMENTS
-from ..nvidia.cudnn_rnn import RnnProblem
 from ..owner import Owner
-from .layouts import StackedWeights
-from .spec import RnnSpec, checked_lengths
-from .stage import Matrices, Stage, Weights
+from .choice import Choice
+from .parts import Matrices, Network, Seed, StackedWeights, Weights
+from .spec import RnnProblem, RnnSpec, checked_lengths
 
 if TYPE_CHECKING:
     from ..context import GPUContext
@@ -26,7 +24,8 @@ _SEED_STRIDE = 0x9E3779B97F4A7C15
 
 
 class RnnAlgorithm(Owner):
-    """A recurrent network on `batch` sequences of up to `steps` steps, run by cuDNN.
+    """A recurrent network on `batch` sequences of up to `steps` steps, run by the fastest
+    algorithm that the settings allow.
 
         with RnnAlgorithm(gpu, RnnSpec("lstm", inputs=28, hidden=128), batch=64, steps=28) as rnn:
             y, hn, cn = rnn.forward(x, w)
@@ -45,6 +44,8 @@ class RnnAlgorithm(Owner):
     Bad sizes raise `ValueError`, before any work on the device.
     """
 
+    _family: str | None = None
+
     def __init__(
         self,
         gpu: GPUContext,
@@ -54,44 +55,54 @@ class RnnAlgorithm(Owner):
         *,
         lengths: Sequence[float] | None = None,
         training: bool = True,
-        seed: int | None = None,
+        seed: Seed | None = None,
+        stacked: bool = False,
     ) -> None:
         if batch < 1 or steps < 1:
             raise ValueError(f"batch and steps must be at least 1, but are {batch} and {steps}")
+        if stacked and (spec.mode, spec.layers, spec.directions) != ("lstm", 1, 1):
+            raise ValueError(f"stacked weights are one LSTM layer's, not for {spec.describe()}")
         ragged = None if lengths is None else checked_lengths(lengths, batch, steps)
         self._gpu, self._spec, self._training = gpu, spec, training
         self._seed = secrets.randbits(64) if seed is None else seed
         self._x_shape, self._y_shape = (batch, steps * spec.inputs), (batch, steps * spec.outputs)
         self._state_shape = (batch, spec.layers * spec.outputs)
         self._workspace: DeviceArray | None = None
+        self._copies: list[DeviceArray] = []
         #: Those of the latest forward pass that was completed, for the layout of their gradient.
         self._weight_shapes: list[tuple[int, ...]] | None = None
 
-        problem = RnnProblem(spec, batch, steps, ragged is not None, training)
+        self._problem = problem = RnnProblem(
+            spec, batch, steps, ragged is not None, training, stacked
+        )
+        family = self._family or gpu.settings.rnn
+        self._network: Network | None = None
         gpu.require_open()
         with gpu.driver.current(), self.acquiring() as stack:
-            self._chains = [
-                [
-                    stack.enter_context(Stage(gpu, problem, layers, rows, ragged))
-                    for layers in _layer_groups(spec)
-                ]
-                for rows in _row_groups(problem)
-            ]
-            stack.callback(self.release_workspace)
-            self._take_workspace()
+            choice = gpu.plans.get((Choice, problem, family), lambda: Choice(gpu, problem, family))
+            if choice.rivals or not self._family:
+                self._network = stack.enter_context(choice.open(ragged))
+                stack.callback(self.release_workspace)
+                stack.callback(self._release_copies)
+                self._take_workspace()
+
+    def is_available(self) -> bool:
+        """Whether it can run this network on this card. If not, its passes raise."""
+        self.require_open()
+        return self._network is not None
 
     @property
     def algorithm(self) -> str:
-        """Which of cuDNN's algorithms runs the first layer."""
-        return self._chains[0][0].descriptors.algorithm
+        """The name of what was chosen."""
+        return self._available().name
 
     @property
     def workspace_bytes(self) -> int:
-        return max(stage.workspace_bytes for chain in self._chains for stage in chain)
+        return self._network.workspace_bytes if self._network else 0
 
     @property
     def reserve_bytes(self) -> int:
-        return sum(stage.reserve_bytes for chain in self._chains for stage in chain)
+        return self._network.reserve_bytes if self._network else 0
 
     def forward(
         self,
@@ -104,15 +115,18 @@ class RnnAlgorithm(Owner):
     ) -> tuple[Any, ...]:
         """Gives y, hn and cn, or None for each that is not `wanted`. Only an LSTM has a cn."""
         with self._operation(x) as foreign:
-            given = self._take("x", x, self._x_shape), *self._take_states(h0=h0, c0=c0)
+            network = self._available()
+            given = [self._take("x", x, self._x_shape), *self._take_states(h0=h0, c0=c0)]
             weights = self._take_weights(w)
             results = self._results(self._y_shape, wanted)
             workspace = self._take_workspace()
             self._weight_shapes = None
-            for chain in self._chains:
-                for below, stage in zip([None, *chain], chain, strict=False):
-                    stage.forward(below, Matrices(*given), weights, results, self._seed, workspace)
-            self._seed += _SEED_STRIDE
+            self._release_copies()
+            if foreign and self._training and network.keeps_arguments:
+                weights, *given = (array and self._copy(array) for array in (weights, *given))
+            network.forward(Matrices(*given), weights, results, self._seed, workspace)
+            if isinstance(self._seed, int):
+                self._seed += _SEED_STRIDE
             parts = weights if isinstance(weights, StackedWeights) else [weights]
             self._weight_shapes = [part.shape for part in parts]
             return self._give(results, foreign)
@@ -128,7 +142,7 @@ class RnnAlgorithm(Owner):
         """Gives dx, dw, dh0 and dc0 from the gradients of the latest forward pass's results.
 
         None stands for a gradient of zero. It may be called any number of times, and is not
-        affected by changes to the arrays that the forward pass was given.
+        affected by changes to another library's arrays that the forward pass was given.
         """
         with self._operation(dy, dhn, dcn) as foreign:
             if not self._training:
@@ -141,10 +155,7 @@ class RnnAlgorithm(Owner):
             if wanted[1]:
                 parts = [self._gpu.empty(shape) for shape in self._weight_shapes]
                 dw = parts[0] if len(parts) == 1 else StackedWeights(*parts)
-            workspace = self._take_workspace()
-            for chain in self._chains:
-                for stage in reversed(chain):
-                    stage.backward(Matrices(*given), dw, results, workspace)
+            self._available().backward(Matrices(*given), dw, results, self._take_workspace())
             return self._give((results.sequences, dw, results.h, results.c), foreign)
 
     def release_workspace(self) -> None:
@@ -168,6 +179,20 @@ class RnnAlgorithm(Owner):
             if foreign:
                 self._gpu.memory.next_operation()
             yield foreign
+
+    def _available(self) -> Network:
+        if self._network is None:
+            raise GPUError(f"{type(self).__name__} cannot run {self._spec.describe()} on this card")
+        return self._network
+
+    def _copy(self, array: Any) -> Any:
+        self._copies.append(copy(self._gpu, array, array.dtype, "reserve"))
+        return self._copies[-1]
+
+    def _release_copies(self) -> None:
+        while self._copies:
+            if not (array := self._copies.pop()).freed:
+                array.free()
 
     def _take_workspace(self) -> DeviceArray:
         if self._workspace is None:
@@ -193,10 +218,8 @@ class RnnAlgorithm(Owner):
 
     def _take_weights(self, w: Any) -> Weights:
         spec = self._spec
-        if not isinstance(w, StackedWeights):
+        if not self._problem.stacked:
             return self._take("w", w, (spec.weight_count,), (spec.weight_count, 1))
-        if (spec.mode, spec.layers, spec.directions) != ("lstm", 1, 1):
-            raise ValueError(f"stacked weights are one LSTM layer's, not for {spec.describe()}")
         return StackedWeights(
             self._take("w", w.matrix, (spec.inputs + spec.hidden, 4 * spec.hidden)),
             self._take("w", w.bias, (1, 4 * spec.hidden)),
@@ -218,16 +241,19 @@ class RnnAlgorithm(Owner):
         return tuple(array and exchange.hand_out(self._gpu, array) for array in results)
 
 
-def _layer_groups(spec: RnnSpec) -> list[range]:
-    """cuDNN overlaps the layers of one call, but our dropout has to come between them."""
-    if spec.drops:
-        return [range(layer, layer + 1) for layer in range(spec.layers)]
-    return [range(spec.layers)]
+class PersistentRnn(RnnAlgorithm):
+    """Our kernels that keep the recurrent weights on the chip, if they fit on this card."""
+
+    _family = "persistent"
 
 
-def _row_groups(problem: RnnProblem) -> list[range]:
-    """The batch in parts whose largest tensor is within cuDNN's limit."""
-    spec, batch = problem.spec, problem.batch
-    widest = max(problem.steps, spec.layers) * max(spec.inputs, spec.gates * spec.outputs)
-    parts = -(-batch // max(MOST_ELEMENTS // widest, 1))
-    return [range(batch * part // parts, batch * (part + 1) // parts) for part in range(parts)]
+class StepwiseRnn(RnnAlgorithm):
+    """A cuBLAS product and one kernel of ours for each step. It takes any size."""
+
+    _family = "stepwise"
+
+
+class CudnnRnn(RnnAlgorithm):
+    """The fastest of cuDNN's algorithms, for up to 65,535 steps."""
+
+    _family = "cudnn"

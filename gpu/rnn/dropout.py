@@ -10,7 +10,9 @@ from ..array import DeviceArray
 from ..copying import CONVERTING, conversion
 from ..kernels import Kernel
 from ..owner import Owner
+from ..scalars import passed
 from .masks import threshold
+from .parts import Seed
 
 if TYPE_CHECKING:
     from ..context import GPUContext
@@ -31,11 +33,14 @@ __device__ inline void philox(word* v, word low, word key0, word key1) {
   }
 }
 
-// Of each step's `step_cells` cells, the mask has `cells`, from number `first` on.
-KERNEL draw_mask(bool* mask, unsigned long long seed, unsigned long long layer, unsigned least,
-                 index_t count, index_t cells, index_t step_cells, index_t first) {
+// The mask has groups of `lines` lines, which lie `group_gap` and `line_gap` places apart.
+KERNEL draw_mask(bool* mask, const long long* seed_at, long long given_seed,
+                 unsigned long long layer, unsigned least, index_t count, index_t width,
+                 index_t lines, index_t group_gap, index_t line_gap, index_t first) {
+  const word seed = number_of(seed_at, given_seed);
   FOR_EACH(i, count) {
-    index_t step = i / cells, place = step * step_cells + first + (i - step * cells);
+    const index_t line = i / width, group = line / lines;
+    const index_t place = first + group * group_gap + (line - group * lines) * line_gap + i % width;
     word v[4];
     philox(v, place / 8 + 1, seed, layer);
     word bits = place & 4 ? (place & 2 ? v[3] : v[2]) : (place & 2 ? v[1] : v[0]);
@@ -62,23 +67,35 @@ KERNEL apply_mask(TARGET* to, const SOURCE* from, const bool* mask, T scale, ind
 class Dropout(Owner):
     """The mask on the inputs of one layer, which stays as it is until the next `draw`.
 
-    `shape` is steps x batch x width for the whole batch, of which this serves `rows`.
+    `shape` is steps x batch x width for the whole batch, and the mask is batch x steps x width.
+    One that serves only some `rows` is in cuDNN's order, with the steps first.
     """
 
     def __init__(
-        self, gpu: GPUContext, rate: float, layer: int, shape: tuple[int, int, int], rows: range
+        self,
+        gpu: GPUContext,
+        rate: float,
+        layer: int,
+        shape: tuple[int, int, int],
+        rows: range | None = None,
     ) -> None:
         self._gpu, self._rate, self._layer = gpu, rate, layer
         steps, batch, width = shape
-        self._cells = len(rows) * width, batch * width, rows.start * width
+        if rows is None:
+            self._places = width, steps, width, batch * width, 0
+        else:
+            self._places = width, len(rows), batch * width, width, rows.start * width
+            batch = len(rows)
         with self.acquiring() as stack:
-            mask = gpu.empty((steps, len(rows), width), np.bool_, "dropout")
+            mask = gpu.empty((steps * batch, width), np.bool_, "dropout")
             self._mask = stack.enter_context(mask)
 
-    def draw(self, seed: int) -> None:
-        key, count = (seed % 2**64, self._layer), self._mask.size
+    def draw(self, seed: Seed) -> None:
+        if isinstance(seed, int):
+            seed = (seed + 2**63) % 2**64 - 2**63
+        key, count = (*passed(seed), self._layer), self._mask.size
         draw = self._gpu.kernel(_DRAW_MASK)
-        draw.over(count, self._mask, *key, threshold(self._rate), count, *self._cells)
+        draw.over(count, self._mask, *key, threshold(self._rate), count, *self._places)
 
     def apply(self, target: DeviceArray, source: DeviceArray) -> None:
         scale, count = 1 / (1 - self._rate), self._mask.size

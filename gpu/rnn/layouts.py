@@ -6,11 +6,12 @@ Each also converts between the type of variables and that of the tensor cores.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from ..array import DeviceArray
 from ..copying import CONVERTING, conversion
 from ..kernels import Kernel, Launcher
+from .parts import StackedWeights
 from .spec import RnnSpec, WeightSlices
 
 if TYPE_CHECKING:
@@ -89,16 +90,6 @@ KERNEL move_stacked_weights(TARGET* to, const SOURCE* from, TARGET* bias_to,
 """,
     **_SAME_TYPE,
 )
-
-
-class StackedWeights(NamedTuple):
-    """One LSTM layer as an (inputs + hidden) x 4*hidden matrix and a row of biases.
-
-    The rows of the inputs come first, and the gates are in the order i, f, o, g.
-    """
-
-    matrix: DeviceArray
-    bias: DeviceArray
 
 
 class Mover:

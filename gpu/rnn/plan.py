@@ -1,4 +1,4 @@
-"""Choosing cuDNN's algorithm for a problem, and keeping its descriptors between calls."""
+"""cuDNN's descriptors for a problem, kept between calls."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
 from ..array import DeviceArray
-from ..errors import NotSupported
-from ..nvidia.cudnn_rnn import RnnDescriptors, RnnProblem, Spaces, Tensors, algorithms_to_try
+from ..nvidia.cudnn_rnn import RnnDescriptors, Spaces, Tensors
+from .spec import RnnProblem
 
 if TYPE_CHECKING:
     from ..context import GPUContext
@@ -20,8 +20,12 @@ class RnnPlan:
     The cache may close a plan at any time. The descriptors go when their last user has.
     """
 
-    def __init__(self, gpu: GPUContext, problem: RnnProblem) -> None:
-        self._descriptors = _choose(gpu, problem)
+    def __init__(self, gpu: GPUContext, problem: RnnProblem, method: str) -> None:
+        with ExitStack() as stack:
+            self._descriptors = stack.enter_context(RnnDescriptors(gpu, problem, method))
+            if method != "standard":
+                _rehearse(gpu, self._descriptors)
+            stack.pop_all()
         self._users = 1
 
     @contextmanager
@@ -38,27 +42,13 @@ class RnnPlan:
             self._descriptors.close()
 
 
-def plan_for(gpu: GPUContext, problem: RnnProblem) -> RnnPlan:
-    return gpu.plans.get(problem, lambda: RnnPlan(gpu, problem))
-
-
-def _choose(gpu: GPUContext, problem: RnnProblem) -> RnnDescriptors:
-    *doubtful, last_resort = algorithms_to_try(problem, gpu.precision)
-    for algorithm in doubtful:
-        try:
-            with ExitStack() as stack:
-                descriptors = stack.enter_context(RnnDescriptors(gpu, problem, algorithm))
-                _rehearse(gpu, descriptors)
-                stack.pop_all()
-        except NotSupported:
-            continue
-        return descriptors
-    return RnnDescriptors(gpu, problem, last_resort)
+def plan_for(gpu: GPUContext, problem: RnnProblem, method: str) -> RnnPlan:
+    return gpu.plans.get((problem, method), lambda: RnnPlan(gpu, problem, method))
 
 
 def _rehearse(gpu: GPUContext, descriptors: RnnDescriptors) -> None:
     """Make every call once, on zeros, so that no refusal comes between a forward and a backward."""
-    spec, batch, steps, _, training = descriptors.problem
+    spec, batch, steps, _, training, _ = descriptors.problem
     calls = descriptors.full_batch
     with ExitStack() as stack:
 

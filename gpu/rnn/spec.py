@@ -93,6 +93,19 @@ class RnnSpec:
         )
 
 
+class RnnProblem(NamedTuple):
+    """All that the choice of an algorithm, and its descriptors or kernels, depend on."""
+
+    spec: RnnSpec
+    batch: int
+    steps: int
+    #: Whether the sequences may have different lengths.
+    padded: bool
+    training: bool
+    #: Whether the weights come as `StackedWeights`.
+    stacked: bool
+
+
 def checked_lengths(lengths: Sequence[float], batch: int, steps: int) -> tuple[int, ...] | None:
     """The sequences' lengths as integers, or None if each has all the steps."""
     if len(lengths) != batch:

@@ -2,53 +2,23 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import accumulate
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..array import DeviceArray
-from ..nvidia.cudnn_rnn import RnnBatch, RnnProblem, Spaces, Tensors
+from ..nvidia.cudnn_rnn import RnnBatch, Spaces, Tensors
 from ..owner import Owner
 from .dropout import Dropout
-from .layouts import Mover, StackedWeights
+from .layouts import Mover
+from .parts import Matrices, Parts, Seed, StackedWeights, Weights
 from .plan import plan_for
+from .spec import RnnProblem
 
 if TYPE_CHECKING:
     from ..context import GPUContext
-
-Weights: TypeAlias = DeviceArray | StackedWeights
-
-_ALIGNMENT = 256
-
-
-class Matrices(NamedTuple):
-    """A caller's sequences and states, or their gradients, with a row for each sequence.
-
-    None stands for zeros where it is read, and is skipped where it would be written.
-    """
-
-    sequences: DeviceArray | None
-    h: DeviceArray | None
-    c: DeviceArray | None
-
-
-class _Parts:
-    """Arrays that lie one after another in a block, and then `tail` bytes for cuDNN's own use."""
-
-    def __init__(self, dtype: np.dtype[Any], shapes: Sequence[tuple[int, ...]], tail: int) -> None:
-        self._dtype, self._shapes, self._tail = dtype, shapes, tail
-        lines = (-(-math.prod(shape) * dtype.itemsize // _ALIGNMENT) for shape in shapes)
-        self._starts = [_ALIGNMENT * line for line in accumulate(lines, initial=0)]
-        self.nbytes = self._starts[-1] + tail
-
-    def within(self, block: DeviceArray) -> list[DeviceArray]:
-        places = zip(self._shapes, self._starts, strict=False)
-        arrays = [block.view(shape, start, self._dtype) for shape, start in places]
-        return [*arrays, block.view((self._tail,), self._starts[-1])]
 
 
 class Stage(Owner):
@@ -69,6 +39,7 @@ class Stage(Owner):
         layers: range,
         rows: range,
         lengths: Sequence[int] | None,
+        method: str,
     ) -> None:
         self._gpu, self._whole, self._layers, self._rows = gpu, whole.spec, layers, rows
         self._inward, self._outward = Mover(gpu, inward=True), Mover(gpu, inward=False)
@@ -76,7 +47,7 @@ class Stage(Owner):
         if spec.dropout:
             inputs = spec.outputs if layers.start else spec.inputs
             spec = replace(spec, inputs=inputs, layers=len(layers), dropout=0.0)
-        plan = plan_for(gpu, whole._replace(spec=spec, batch=len(rows)))
+        plan = plan_for(gpu, whole._replace(spec=spec, batch=len(rows)), method)
         kind = "reserve" if whole.training else "workspace"
         with self.acquiring() as stack:
             own = stack.enter_context
@@ -94,7 +65,7 @@ class Stage(Owner):
             x, y = ((whole.steps, len(rows), width) for width in (spec.inputs, spec.outputs))
             weights, state = (spec.weight_count,), descriptors.state_shape
             shapes = [y, x, weights, state, state]
-            kept = _Parts(descriptors.dtype, shapes, self._calls.reserve_bytes)
+            kept = Parts(descriptors.dtype, shapes, self._calls.reserve_bytes)
             *arrays, reserve = kept.within(own(gpu.allocate(kept.nbytes, kind)))
         self._y, self._x, self._weights, *self._first_states = arrays
         self._reserve = reserve if whole.training else None
@@ -102,7 +73,7 @@ class Stage(Owner):
         self._inputs = Tensors(self._x, None, None)
         # The last states; or the gradients of all that is kept, and of the last states.
         passing = [*shapes * whole.training, state, state]
-        self._passing = _Parts(descriptors.dtype, passing, self._calls.workspace_bytes)
+        self._passing = Parts(descriptors.dtype, passing, self._calls.workspace_bytes)
         self.reserve_bytes = kept.nbytes * whole.training
         self.workspace_bytes = self._passing.nbytes
 
@@ -112,7 +83,7 @@ class Stage(Owner):
         given: Matrices,
         weights: Weights,
         results: Matrices,
-        seed: int,
+        seed: Seed,
         workspace: DeviceArray,
     ) -> None:
         """The first stage reads the given sequences, and the last writes those of `results`."""

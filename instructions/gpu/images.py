@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from ...gpu.array import DeviceArray
@@ -30,8 +29,7 @@ from .calling import traits
 
 
 def _convolution_work(first: object, second: object, *geometry: Any) -> float:
-    spec = checked(ConvolutionSpec, *geometry)
-    return math.prod(spec.output_shape) * math.prod(spec.filter_shape[1:])
+    return checked(ConvolutionSpec, *geometry).multiplications
 
 
 def _convolution(direction: str) -> Kernel:

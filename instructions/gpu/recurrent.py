@@ -18,9 +18,8 @@ import numpy as np
 from ...gpu.array import DeviceArray
 from ...gpu.context import GPUContext
 from ...gpu.digest import device_digests
-from ...gpu.nvidia.cudnn_rnn import MOST_STEPS
 from ...gpu.rnn.algorithm import RnnAlgorithm
-from ...gpu.rnn.layouts import StackedWeights
+from ...gpu.rnn.parts import StackedWeights
 from ...gpu.rnn.spec import RnnSpec
 from ..builtins.recurrent import lstm, lstm_backward, rnn, rnn_backward
 from ..recurrent.arguments import RnnCall, lstm_shapes, rnn_call
@@ -79,7 +78,10 @@ class _Pass(NamedTuple):
     def _algorithm(self, gpu: GPUContext, training: bool) -> RnnAlgorithm:
         spec, steps, lengths, seed = self.call
         batch = self.X.shape[0]
-        return RnnAlgorithm(gpu, spec, batch, steps, lengths=lengths, training=training, seed=seed)
+        stacked = isinstance(self.weights, StackedWeights)
+        return RnnAlgorithm(
+            gpu, spec, batch, steps, lengths=lengths, training=training, seed=seed, stacked=stacked
+        )
 
     def _key(self) -> object:
         weights = self.weights if isinstance(self.weights, StackedWeights) else [self.weights]
@@ -104,7 +106,7 @@ def _lstm_work(X: Any, W: Any, b: Any, out0: Any, *rest: Any) -> float:
 def _lstm(gpu: GPUContext, session: Session, site: Site, *arguments: Any) -> Any:
     matrices, sequences = arguments[:5], arguments[5]
     forward = _lstm_pass(*matrices)
-    if not _fits_cudnn(forward):
+    if not forward.X.size:
         return NotImplemented
     out_wanted, c_wanted, *caches_wanted = site.wanted
     wanted = (out_wanted and sequences, out_wanted and not sequences, c_wanted)
@@ -122,7 +124,7 @@ def _lstm_backward(gpu: GPUContext, session: Session, site: Site, *arguments: An
             return _gradients_from_caches(gpu, arguments, site.wanted)
         matrices = caches[0].reads
     forward = _lstm_pass(*matrices)
-    if not _fits_cudnn(forward):
+    if not forward.X.size:
         return NotImplemented
     of_X, of_W, of_b, *of_states = site.wanted
     gradients = (dout, None, dc) if sequences else (None, dout, dc)
@@ -197,7 +199,7 @@ def _on_device(gpu: GPUContext, cache: Any) -> DeviceArray | None:
 @traits(work=lambda X, W, mode, steps, *rest: X.shape[0] * steps * W.shape[0])
 def _rnn(gpu: GPUContext, session: Session, site: Site, *arguments: Any) -> Any:
     forward = _rnn_pass(*arguments)
-    if not _fits_cudnn(forward):
+    if not forward.X.size:
         return NotImplemented
     training = site.followed_by("rnn_backward")
     digests = functools.partial(device_digests, gpu)
@@ -210,7 +212,7 @@ def _rnn(gpu: GPUContext, session: Session, site: Site, *arguments: Any) -> Any:
 @traits(work=lambda X, W, dY, dhn, dcn, mode, steps, *rest: 2 * X.shape[0] * steps * W.shape[0])
 def _rnn_backward(gpu: GPUContext, session: Session, site: Site, *arguments: Any) -> Any:
     forward, gradients = _rnn_pass(*arguments[:2], *arguments[5:]), arguments[2:5]
-    if not _fits_cudnn(forward):
+    if not forward.X.size:
         return NotImplemented
     call = seed_backward(session, forward.call, forward[1:], functools.partial(device_digests, gpu))
     *found, dc0 = forward._replace(call=call).backward(gpu, session, gradients, site.wanted)
@@ -231,7 +233,3 @@ def _or_zeros(
         return cell_state
     spec = forward.call.spec
     return gpu.zeros((forward.X.shape[0], spec.layers * spec.outputs))
-
-
-def _fits_cudnn(forward: _Pass) -> bool:
-    return forward.X.shape[0] > 0 and forward.call.steps <= MOST_STEPS

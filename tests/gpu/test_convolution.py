@@ -15,6 +15,7 @@ from dmlrt.gpu import (
     GPUError,
     GPUSettings,
     ImplicitConvolution,
+    TensorConvolution,
 )
 from dmlrt.gpu.errors import UseAfterFree
 from dmlrt.gpu.images.specs import DIRECTIONS
@@ -60,18 +61,46 @@ def test_the_implicit_kernels_match_the_cpu_and_keep_nan_in_its_windows(gpu, nam
         check(algorithm, gpu, operands=operands)
 
 
+@every_direction
+@pytest.mark.parametrize("name", ["grouped_flipped", "many_filters"])
+def test_the_tensor_kernel_matches_the_cpu_and_keeps_nan_in_its_windows(gpu, name, direction):
+    many = ConvolutionSpec((3, 68, 5, 7), (70, 34, 3, 2), (1, 1), (2, 1), (1, 2), 2, True)
+    spec = CONVOLUTIONS.get(name, many)
+    operands = operands_of(spec, direction)
+    operands[direction == "backward_data"][-1, -1] = np.nan
+    with TensorConvolution(gpu, spec, direction) as algorithm:
+        assert algorithm.is_available() == (direction != "backward_data" or spec.stride == (1, 1))
+        if algorithm.is_available():
+            check(algorithm, gpu, operands=operands)
+
+
+def test_the_tensor_kernel_shares_a_long_sum_between_blocks(gpu):
+    spec = ConvolutionSpec((5, 2, 20, 20), (3, 2, 3, 3))
+    with TensorConvolution(gpu, spec, "backward_filter") as algorithm:
+        assert algorithm.workspace_bytes > 0
+        check(algorithm, gpu)
+
+
+@pytest.mark.gpu
+@every_direction
+@pytest.mark.parametrize("name", CONVOLUTIONS)
+def test_the_tensor_kernel_takes_every_geometry(real_gpu, name, direction):
+    with GPUContext() as gpu, TensorConvolution(gpu, CONVOLUTIONS[name], direction) as algorithm:
+        if not algorithm.is_available():
+            pytest.skip("it needs a Hopper card, and for backward-data a stride of 1")
+        check(algorithm, gpu)
+
+
 @pytest.mark.gpu
 @every_direction
 @pytest.mark.parametrize("name", LARGE)
 @pytest.mark.parametrize(("precision", "tolerance"), [("double", 1e-12), ("single", 1e-5)])
-def test_the_implicit_kernels_repeat_on_large_problems(
-    real_gpu, name, direction, precision, tolerance
-):
-    with (
-        GPUContext(precision=precision) as gpu,
-        ImplicitConvolution(gpu, LARGE[name], direction) as algorithm,
-    ):
-        assert_array_equal(check(algorithm, gpu, tolerance), check(algorithm, gpu, tolerance))
+def test_our_kernels_repeat_on_large_problems(real_gpu, name, direction, precision, tolerance):
+    with GPUContext(precision=precision) as gpu:
+        for kind in (ImplicitConvolution, TensorConvolution):
+            with kind(gpu, LARGE[name], direction) as algorithm:
+                if kind is ImplicitConvolution or algorithm.is_available():
+                    assert_array_equal(*(check(algorithm, gpu, tolerance) for _ in range(2)))
 
 
 @every_direction
@@ -125,15 +154,18 @@ def test_an_empty_batch_reaches_no_library(gpu, direction):
 
 
 @pytest.fixture
-def later_methods_are_faster(monkeypatch):
+def later_methods_are_faster(monkeypatch, tmp_path):
     """On the fake, they also take more workspace. Gives the names of those that were timed."""
     timed = []
 
-    def time(self, rival, arrays, to_beat):
+    def time(gpu, work, to_beat):
+        rival = work.func.__self__
         timed.append(rival.name)
         return 1 / (1 + rival.workspace_bytes)
 
-    monkeypatch.setattr(FastestConvolution, "_time", time)
+    monkeypatch.setattr("dmlrt.gpu.fastest._time", time)
+    monkeypatch.setattr("dmlrt.gpu.fastest._LEAST_TIMED", 0)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     return timed
 
 

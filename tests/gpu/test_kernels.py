@@ -6,14 +6,12 @@ import pytest
 
 import dmlrt.gpu
 import dmlrt.instructions.gpu
-from dmlrt.gpu import GPUContext, GPUUnavailable
+from dmlrt.gpu import GPUContext
 from dmlrt.gpu.array import BFLOAT16
 from dmlrt.gpu.cellwise import ALIGNED, NUMBER, STRIDED, cell_kernel
 from dmlrt.gpu.copying import converted
 from dmlrt.gpu.errors import LibraryError
 from dmlrt.gpu.kernels import C_TYPES, Kernel, cached_binary
-from dmlrt.gpu.nvidia.library import Loader
-from dmlrt.gpu.nvidia.nvrtc import Nvrtc
 from dmlrt.instructions.cell_functions import CELL_FUNCTIONS
 from dmlrt.instructions.registry import builtin_table
 
@@ -28,16 +26,6 @@ def declared_kernels():
                 if isinstance(value, Kernel):
                     names[value] = f"{module.name}.{name}"
     return [pytest.param(kernel, id=name) for kernel, name in names.items()]
-
-
-@pytest.fixture(scope="module")
-def nvrtc():
-    compiler = Nvrtc(Loader())
-    try:
-        assert compiler.version_text
-    except GPUUnavailable as failure:
-        pytest.skip(failure.message)
-    return compiler
 
 
 @pytest.mark.parametrize("kernel", declared_kernels())

@@ -16,6 +16,18 @@ LSTM = RnnSpec("lstm", inputs=3, hidden=5)
 DEEP = RnnSpec("lstm", inputs=3, hidden=5, layers=3, bidirectional=True, dropout=0.4)
 LENGTHS = (2, 4, 1, 4, 3)
 TOLERANCES = {"single": 1e-4, "tf32": 5e-3, "half": 1e-2, "bf16": 6e-2}
+every_family = pytest.mark.parametrize("family", ["cudnn", "persistent", "stepwise"])
+
+
+@pytest.fixture
+def gpu(any_gpu):
+    """Most of this file is about cuDNN. test_rnn_kernels.py has our own algorithms."""
+    with GPUContext(GPUSettings(rnn="cudnn")) as context:
+        yield context
+
+
+def context(precision="double", rnn="cudnn", **settings):
+    return GPUContext(GPUSettings(rnn=rnn, **settings), precision)
 
 
 def forward(gpu, rnn, spec, problem):
@@ -72,20 +84,20 @@ def test_results_and_gradients_are_right(gpu, mode, spec, lengths):
 @pytest.mark.parametrize("mode", ["lstm", "gru", "rnn_tanh"])
 @pytest.mark.parametrize(("spec", "lengths"), [(LSTM, None), (DEEP, None), (DEEP, LENGTHS)])
 def test_lower_precisions_are_near_double(any_gpu, precision, mode, spec, lengths):
-    with GPUContext() as exact, GPUContext(precision=precision) as rough:
+    with context() as exact, context(precision) as rough:
         assert_near(rough, exact, replace(spec, mode=mode), 5, 4, lengths)
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("precision", TOLERANCES)
 @pytest.mark.parametrize("mode", ["lstm", "gru", "rnn_tanh"])
-def test_the_chosen_algorithm_is_right_at_many_sizes(real_gpu, monkeypatch, precision, mode):
+def test_cudnns_algorithms_are_right_at_many_sizes(real_gpu, monkeypatch, precision, mode):
     rng = np.random.default_rng(0)
     sizes = [(RnnSpec(mode, 128, hidden), batch) for hidden in (256, 384, 512) for batch in (8, 64)]
     for hidden in (1, 2, 8, 31, 32, 33, 64, 65, 96, 100, 127, 128, 129, 136, 200, 255, 256, 257):
         inputs, batch, layers, both = rng.integers([1, 1, 1, 0], [40, 70, 3, 2]).tolist()
         sizes.append((RnnSpec(mode, inputs, hidden, layers, bool(both)), batch))
-    with GPUContext() as exact, GPUContext(precision=precision) as rough:
+    with context() as exact, context(precision) as rough:
         allocate = rough.memory.allocate
 
         def full_of_nan(owner, length, kind):
@@ -99,25 +111,29 @@ def test_the_chosen_algorithm_is_right_at_many_sizes(real_gpu, monkeypatch, prec
 
 
 def test_a_batch_past_the_size_limit_is_split(gpu, monkeypatch):
-    monkeypatch.setattr("dmlrt.gpu.rnn.algorithm.MOST_ELEMENTS", 2 * 4 * 40)
+    monkeypatch.setattr("dmlrt.gpu.rnn.cudnn_network.MOST_ELEMENTS", 2 * 4 * 40)
     assert_right(gpu, DEEP, LENGTHS)
     assert gpu.cudnn.calls["cudnnRNNForward"] == 3 * DEEP.layers
 
 
-def test_padding_cannot_reach_a_result(gpu):
+@every_family
+def test_padding_cannot_reach_a_result(any_gpu, family):
     clean = random_problem(DEEP, 5, 4)
     dirty = {name: values.copy() for name, values in clean.items()}
     for name in ("X", "dY"):
         dirty[name].reshape(5, 4, -1)[np.arange(4) >= np.c_[list(LENGTHS)]] = np.nan
-    np.testing.assert_equal(*(train_once(gpu, DEEP, given, LENGTHS) for given in (dirty, clean)))
+    with context(rnn=family) as gpu:
+        np.testing.assert_equal(*(train_once(gpu, DEEP, each, LENGTHS) for each in (dirty, clean)))
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_nan_in_a_sequence_reaches_its_outputs_alone(gpu, mode):
+@every_family
+def test_nan_in_a_sequence_reaches_its_outputs_alone(any_gpu, family, mode):
     spec = replace(LSTM, mode=mode)
     problem = random_problem(spec, 2, 4)
     problem["X"][0, 0] = np.nan
-    (y, _, _), _ = train_once(gpu, spec, problem)
+    with context(rnn=family) as gpu:
+        (y, _, _), _ = train_once(gpu, spec, problem)
     assert np.isnan(y[0]).all() and np.isfinite(y[1]).all()
 
 
@@ -156,7 +172,7 @@ def test_each_pass_draws_new_masks_and_a_seed_repeats_the_series(gpu):
 def test_digests_are_alike_on_both_devices(any_gpu, precision):
     cells = np.arange(1.0, 601).reshape(20, 30)
     flipped = cells * np.where(cells < 3, -1, 1)
-    with GPUContext(precision=precision) as gpu:
+    with context(precision) as gpu:
         arrays = [array.astype(gpu.dtype) for array in (cells, cells[::-1], flipped, cells[:0])]
         found = device_digests(gpu, [gpu.upload(array) for array in arrays])
     assert found == host_digests(arrays)
@@ -173,7 +189,7 @@ def test_modes_are_in_any_letter_case_and_others_are_refused():
 
 def test_bad_arguments_are_refused_before_any_library_call(fake):
     problem = random_problem(LSTM, 5, 4)
-    with GPUContext() as gpu, RnnAlgorithm(gpu, LSTM, 5, 4) as rnn:
+    with context() as gpu, RnnAlgorithm(gpu, LSTM, 5, 4) as rnn:
         forward(gpu, rnn, LSTM, problem)
         before = gpu.cudnn.calls.total()
         with pytest.raises(ValueError, match=r"w must have the shape \(200,\)"):
@@ -188,7 +204,7 @@ def test_bad_arguments_are_refused_before_any_library_call(fake):
 
 def test_a_weight_count_that_cudnn_does_not_share_is_an_error(fake, monkeypatch):
     monkeypatch.setattr(RnnSpec, "weight_count", 199)
-    with GPUContext() as gpu, pytest.raises(GPUError, match=r"200 weights .* 199 were expected"):
+    with context() as gpu, pytest.raises(GPUError, match=r"200 weights .* 199 were expected"):
         RnnAlgorithm(gpu, LSTM, 5, 4)
 
 
@@ -208,8 +224,9 @@ def test_misuse_raises(gpu):
 
 
 @pytest.mark.parametrize("eager_kind", ["workspace", "reserve", "dropout"])
-def test_closing_frees_each_kind_under_its_policy(fake, monkeypatch, eager_kind):
-    with GPUContext(GPUSettings(free={eager_kind: "eager"})) as gpu:
+@every_family
+def test_closing_frees_each_kind_under_its_policy(fake, monkeypatch, family, eager_kind):
+    with context(rnn=family, free={eager_kind: "eager"}) as gpu:
         taken, allocate = Counter(), gpu.memory.allocate
 
         def counting(owner, length, kind):
@@ -225,18 +242,18 @@ def test_closing_frees_each_kind_under_its_policy(fake, monkeypatch, eager_kind)
 
 
 def test_plans_are_reused_and_bounded(fake):
-    with GPUContext() as gpu:
+    with context() as gpu:
         for lengths in ([1, 2], [4, 3], [2, 2]):
             RnnAlgorithm(gpu, LSTM, 2, 4, lengths=lengths).close()
         assert fake.calls["cudnnSetRNNDescriptor_v8"] == 1
         for batch in range(1, MOST_PLANS + 5):
             RnnAlgorithm(gpu, LSTM, batch, 4).close()
-        assert fake.alive()["RNNDescriptor"] == MOST_PLANS
+        assert fake.alive()["RNNDescriptor"] == MOST_PLANS // 2  # each also has its choice
 
 
-def each_failure(fake, precision, work, status=None):
+def each_failure(fake, precision, work, status=None, rnn="cudnn"):
     """Runs `work(gpu)` with its first call failing, then its second, and so on to its end."""
-    with GPUContext(GPUSettings(free="eager"), precision) as gpu:
+    with context(precision, rnn, free="eager") as gpu:
         work(gpu)
         gpu.trim()
         idle = fake.alive()
@@ -271,6 +288,17 @@ def test_a_constructor_that_fails_anywhere_leaks_nothing(fake, precision, length
     assert {"cuMemAlloc_v2", "cudnnCreateRNNDescriptor"} <= dict(failures).keys()
 
 
+@pytest.mark.parametrize("family", ["persistent", "stepwise"])
+def test_our_algorithms_leak_nothing_wherever_they_fail(fake, family):
+    problem = random_problem(LSTM, 2, 2)
+    failures = each_failure(
+        fake, "double", lambda gpu: train_once(gpu, LSTM, problem, (1, 2)), rnn=family
+    )
+    outcomes = dict(failures)
+    assert all(isinstance(outcome, LibraryError) for outcome in outcomes.values())
+    assert {"cuMemAlloc_v2", "cuLaunchKernelEx", "cublasGemmEx_64"} <= outcomes.keys()
+
+
 def test_every_status_of_a_pass_is_checked(fake):
     problem = random_problem(LSTM, 2, 2)
     failures = list(each_failure(fake, "double", lambda gpu: train_once(gpu, LSTM, problem)))
@@ -282,7 +310,7 @@ def test_every_status_of_a_pass_is_checked(fake):
 @pytest.mark.parametrize("spec", [LSTM, DEEP, replace(DEEP, mode="gru", dropout=0)])
 def test_replayed_calls_see_new_arguments(any_gpu, precision, spec):
     problems = [random_problem(spec, 5, 4, seed) for seed in range(4 * CALLS_BEFORE_CAPTURE)]
-    with GPUContext(precision=precision) as gpu:
+    with context(precision) as gpu:
         replayed = [train_once(gpu, spec, problem) for problem in problems]
         assert gpu.driver.calls["cuGraphLaunch"] >= 3
         for problem, found in zip(problems, replayed, strict=True):
@@ -300,17 +328,18 @@ def test_a_call_that_cannot_be_captured_runs_as_it_is(fake, monkeypatch, number)
 
     capture = Replays._capture
     monkeypatch.setattr(Replays, "_capture", failing)
-    with GPUContext() as gpu:
+    with context() as gpu:
         for _ in range(CALLS_BEFORE_CAPTURE + 2):
             assert_right(gpu, LSTM)
     assert fake.failed
     assert (fake.calls["cuStreamBeginCapture_v2"], fake.calls["cuGraphLaunch"]) == (1, 0)
 
 
-def test_a_pass_survives_being_evicted_again_and_again(any_gpu):
-    with GPUContext() as gpu, RnnAlgorithm(gpu, LSTM, 5, 4) as rnn:
+@every_family
+def test_a_pass_survives_being_evicted_again_and_again(any_gpu, family):
+    with context() as gpu, RnnAlgorithm(gpu, LSTM, 5, 4) as rnn:
         limit = 2 ** (rnn.workspace_bytes + rnn.reserve_bytes + 2**20).bit_length() * 2
-    with GPUContext(GPUSettings(memory_limit=limit)) as gpu, RnnAlgorithm(gpu, LSTM, 5, 4) as rnn:
+    with context(rnn=family, memory_limit=limit) as gpu, RnnAlgorithm(gpu, LSTM, 5, 4) as rnn:
 
         def evict():
             rnn.release_workspace()
@@ -331,21 +360,24 @@ def test_a_refusal_of_the_fast_algorithm_falls_back_however_late(fake):
         with RnnAlgorithm(gpu, LSTM, 2, 2) as rnn:
             return rnn.algorithm
 
-    with GPUContext(precision="single") as gpu:
-        assert chosen(gpu) == "small_h"
+    with context("single") as gpu:
+        assert chosen(gpu) == "cudnn small_h"
     outcomes = dict(each_failure(fake, "single", chosen, status=3000))
-    assert {outcomes[name] for name in outcomes if name.startswith("cudnn")} == {"standard"}
+    assert {outcomes[name] for name in outcomes if name.startswith("cudnn")} == {"cudnn standard"}
     assert "cudnnRNNBackwardWeights_v8" in outcomes
 
 
 @pytest.mark.gpu
-def test_plain_cupy_arrays_go_in_and_come_out(real_gpu):
+@every_family
+def test_plain_cupy_arrays_go_in_and_come_out(real_gpu, family):
     import cupy
 
     problem = random_problem(DEEP, 5, 4)
-    given = {name: cupy.asarray(values, order="F") for name, values in problem.items()}
-    with GPUContext() as gpu, RnnAlgorithm(gpu, DEEP, 5, 4, seed=7) as rnn:
+    given = {name: cupy.asarray(values) for name, values in problem.items()}
+    given["X"] = cupy.asfortranarray(given["X"])
+    with context(rnn=family) as gpu, RnnAlgorithm(gpu, DEEP, 5, 4, seed=7) as rnn:
         y, _, _ = rnn.forward(given["X"], given["W"], given["h0"], given["c0"])
+        given["W"][:] = given["h0"][:] = 0
         gradients = rnn.backward(given["dY"], given["dhn"], given["dcn"])
     assert isinstance(y, cupy.ndarray)
     assert_rnn_gradients(DEEP, problem, [array.get() for array in gradients], seed=7)

@@ -132,8 +132,11 @@ def test_a_training_loop_pays_for_no_cache_and_no_second_forward(fake, monkeypat
         }}""",
         lstm_problem(False),
         ["W"],
+        deterministic=True,
     )
-    assert fake.calls["cudnnRNNForward"] == fake.calls["cudnnRNNBackwardWeights_v8"] == 3
+    assert fake.launches["persistent_rnn"] == 2 * 3
+    # The inputs' share and the weights' gradient, but no dX.
+    assert fake.calls["cublasGemmEx_64"] == 2 * 3
 
 
 @pytest.mark.parametrize(("limit", "short"), [("1GiB", False), ("128KiB", True)])
@@ -146,14 +149,14 @@ def test_waiting_reserves_are_kept_or_else_evicted_or_made_again(fake, limit, sh
         [dX2] = lstm_backward(X2, W, b, out0, c0, all, out2, dc)
         [dX3] = lstm_backward(X3, W, b, out0, c0, all, out1, dc)"""
     arguments = code, lstm_problem(True, batch=40), ["dX1", "dX2", "dX3"]
-    found = run_on_gpu(*arguments, memory_limit=limit)
+    found = run_on_gpu(*arguments, memory_limit=limit, rnn="cudnn")
     np.testing.assert_allclose(found, run_on_cpu(*arguments), atol=1e-12)
     assert (fake.calls["cudnnRNNForward"] > 3) == short
     assert (fake.calls["cuMemcpyDtoHAsync_v2"] > len(found)) == short
 
 
 def test_inference_takes_no_reserve(fake):
-    run_on_gpu("[out, c] = lstm(X, W, b, out0, c0, all)", lstm_problem(False), ["out"])
+    run_on_gpu("[out, c] = lstm(X, W, b, out0, c0, all)", lstm_problem(False), ["out"], rnn="cudnn")
     assert fake.calls["cudnnRNNForward"] == 1
     assert not hasattr(fake, "rnn_passes")
 

@@ -5,6 +5,8 @@ import functools
 import pytest
 
 from dmlrt.gpu import GPUContext, GPUUnavailable
+from dmlrt.gpu.nvidia.library import Loader
+from dmlrt.gpu.nvidia.nvrtc import Nvrtc
 from support.fake_gpu.machine import FakeMachine
 
 
@@ -45,3 +47,13 @@ def gpu(any_gpu):
     """An open context in double precision, on the fake and on a real GPU."""
     with GPUContext() as context:
         yield context
+
+
+@pytest.fixture(scope="session")
+def nvrtc():
+    compiler = Nvrtc(Loader())
+    try:
+        assert compiler.version_text
+    except GPUUnavailable as failure:
+        pytest.skip(failure.message)
+    return compiler

@@ -3,6 +3,8 @@
 import numpy as np
 
 from dmlrt.gpu.rnn.masks import host_mask
+from dmlrt.instructions.recurrent.arguments import RnnCall
+from dmlrt.instructions.recurrent.network import Network
 
 MODES = ("rnn_relu", "rnn_tanh", "lstm", "gru")
 
@@ -87,3 +89,35 @@ def assert_rnn_gradients(spec, problem, gradients, lengths=None, seed=0):
         return sum(map(np.vdot, results, (dY, dhn, dcn)))
 
     assert_gradients(loss, problem, dict(zip(("X", "W", "h0", "c0"), gradients, strict=True)))
+
+
+def assert_like_host(gpu, algorithm, spec, batch, steps, lengths=None):
+    """Both passes of an algorithm object, and its forward pass without training, as on the CPU."""
+    problem = random_problem(spec, batch, steps)
+    host = Network(
+        RnnCall(spec, steps, lengths, 7),
+        [problem[k] for k in ("X", "W", "h0", "c0")],
+        training=True,
+    )
+    results = host.results([True] * 3)
+    gradients = host.gradients(*(problem[k] for k in ("dY", "dhn", "dcn")), [True] * 4)
+    unused = () if spec.has_cell_state else ("c0", "dcn")
+    given = {name: gpu.upload(values) for name, values in problem.items() if name not in unused}
+    for training in (True, False):
+        with algorithm(gpu, spec, batch, steps, lengths=lengths, training=training, seed=7) as rnn:
+            pairs = list(
+                zip(rnn.forward(*map(given.get, ("X", "W", "h0", "c0"))), results, strict=True)
+            )
+            if training:
+                pairs += zip(
+                    rnn.backward(*map(given.get, ("dY", "dhn", "dcn"))), gradients, strict=True
+                )
+            for place, (found, expected) in enumerate(pairs):
+                if found is not None or spec.has_cell_state:
+                    error = np.linalg.norm(found.to_host() - expected) / np.linalg.norm(expected)
+                    assert error < 200 * np.finfo(gpu.dtype).eps, (
+                        place,
+                        error,
+                        rnn.algorithm,
+                        spec,
+                    )

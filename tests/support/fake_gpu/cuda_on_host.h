@@ -1,10 +1,13 @@
 // Enough of CUDA C++ to compile our kernels for the host. It includes nothing, to compile fast.
 struct dim3 { unsigned x, y, z; };
+enum Wait { for_warp, for_block, for_cluster, for_mail };
+const int SHARED_BYTES_ = 228 * 1024;
 struct Launch {
   dim3 grid, block, block_index, thread_index;
-  void (*wait)(int for_whole_block);
+  void (*wait)(Wait);
   unsigned long long lanes[1024];
-  alignas(16) char shared[228 * 1024];
+  // The running block's dynamic shared memory. Those of a cluster's blocks lie one after another.
+  char *shared, *cluster_shared;
 };
 #ifndef SCHEDULER
 static Launch* launch_;
@@ -19,6 +22,7 @@ static Launch* launch_;
 #define __forceinline__ inline
 #define __shared__ static
 #define __launch_bounds__(...)
+#define __cluster_dims__(...)
 #define __align__(n) alignas(n)
 #define DYNAMIC_SHARED(type, name) type* name = (type*)launch_->shared
 #define INFINITY __builtin_inff()
@@ -58,14 +62,18 @@ inline void __threadfence() {}
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline double __dmul_rn(double a, double b) { return a * b; }
 inline double __dadd_rn(double a, double b) { return a + b; }
+inline float __fdividef(float a, float b) { return a / b; }
+inline float __expf(float a) { return expf(a); }
+inline long long __double_as_longlong(double a) { return __builtin_bit_cast(long long, a); }
+inline double __longlong_as_double(long long a) { return __builtin_bit_cast(double, a); }
 inline float __fmul_rn(float a, float b) { return a * b; }
 inline unsigned __float_as_uint(float a) { return __builtin_bit_cast(unsigned, a); }
 inline float __uint_as_float(unsigned a) { return __builtin_bit_cast(float, a); }
 inline unsigned short float_to_half(float a) { return __builtin_bit_cast(short, (_Float16)a); }
 inline float half_to_float(unsigned short a) { return __builtin_bit_cast(_Float16, a); }
 
-inline void __syncthreads() { launch_->wait(1); }
-inline void __syncwarp(unsigned = ~0u) { launch_->wait(0); }
+inline void __syncthreads() { launch_->wait(for_block); }
+inline void __syncwarp(unsigned = ~0u) { launch_->wait(for_warp); }
 inline int thread_() { return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z); }
 template <class V> V exchange_(V value, int from) {
   __builtin_memcpy(&launch_->lanes[thread_()], &value, sizeof value);
@@ -103,6 +111,38 @@ inline void multiply_16x4x8(double (&sums)[4], double upper, double lower, doubl
     for (int k = 0; k < 4; k++)
       sums[cell] += warp[lane / 4 * 4 + k][cell / 2] * warp[(lane % 4 * 2 + cell % 2) * 4 + k][2];
   __syncwarp();
+}
+
+// The instructions of gpu/nvidia/hopper.py. Mail comes at once, and so does what is fetched.
+struct Mailbox_ { int missing_bytes; unsigned char calls, missing_calls; bool round; };
+inline void meet_block() { launch_->wait(for_block); }
+inline void announce_mailboxes() {}
+inline void await_mailboxes() { launch_->wait(for_cluster); }
+inline void open_mailbox(void* box, unsigned char calls) { *(Mailbox_*)box = {0, calls, calls}; }
+inline void settle_(Mailbox_* box, int bytes, int calls) {
+  box->missing_bytes += bytes, box->missing_calls -= calls;
+  if (!box->missing_calls && !box->missing_bytes) box->missing_calls = box->calls, box->round ^= 1;
+}
+inline void knock(void* box) { settle_((Mailbox_*)box, 0, 1); }
+inline void expect_mail(void* box, int bytes) { settle_((Mailbox_*)box, bytes, 1); }
+inline void await_mail(void* box, int round) {
+  do launch_->wait(for_mail);  // at least once, so that a warp's lanes go on together
+  while (((Mailbox_*)box)->round == (round & 1));
+}
+template <class V> void send(V* to, V value, void* box, int block) {
+  const long away = launch_->cluster_shared + block * SHARED_BYTES_ - launch_->shared;
+  *(V*)((char*)to + away) = value;
+  settle_((Mailbox_*)((char*)box + away), -(int)sizeof value, 0);
+}
+template <class V> void fetch(V* to, const V* from) { *to = *from; }
+template <class V> void fetch_or_zero(V* to, const V* from, bool exists) {
+  *to = exists ? *from : 0;
+}
+inline void end_fetches() {}
+template <int> void await_fetches() {}
+inline void tensor_product(double* sums, const double* a, const double* b, const double* right) {
+  multiply_16x4x8(*(double(*)[4])sums, a[0], a[1], right[0]);
+  multiply_16x4x8(*(double(*)[4])sums, b[0], b[1], right[1]);
 }
 
 inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {

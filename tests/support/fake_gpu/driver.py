@@ -7,7 +7,7 @@ from .machine import host_bytes
 
 CONTEXT = 0xC0
 # Two processors keep grids small, so that small tests run their loops more than once.
-ATTRIBUTES = {16: 2, 75: 9, 76: 0}
+ATTRIBUTES = {16: 2, 75: 9, 76: 0, 97: 227 * 1024}
 
 
 def cuInit(machine, flags):
@@ -133,7 +133,8 @@ def cuModuleGetFunction(machine, out, module, name):
 def cuLaunchKernelEx(machine, config, function, parameters, extra):
     *sizes, shared = (ctypes.c_uint * 7).from_address(config)
     machine.get(ctypes.c_void_p.from_address(config + 32), "stream")
-    if min(sizes) < 1 or max(sizes[1:3]) > 65535 or shared > 48 * 1024:
+    most_shared = getattr(machine.get(function, "module"), "most_shared", 48 * 1024)
+    if min(sizes) < 1 or max(sizes[1:3]) > 65535 or shared > most_shared:
         return 1
     if sizes[3] * sizes[4] * sizes[5] > 1024:
         return 1

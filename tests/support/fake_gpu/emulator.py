@@ -4,6 +4,7 @@ import ctypes
 import functools
 import hashlib
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -40,8 +41,13 @@ class HostKernel:
         self.name = name
         self._source = f'#include "{HEADER.name}"\n{source}\nENTRY({name})'
         self._has_barriers = any(word in source for word in ("__sync", "__shfl"))
+        size = re.search(r"__cluster_dims__\((\w+)", source)
+        self._cluster = int(re.search(rf"#define {size[1]} (\d+)", source)[1]) if size else 1
 
     def run(self, config, parameters):
         """`config` starts with the sizes of the grid and of a block."""
         scheduler = build((HERE / "scheduler.cpp").read_text())
-        scheduler.run_grid(build(self._source).run_thread, config, parameters, self._has_barriers)
+        scheduler.run_grid.restype = ctypes.c_bool
+        entry = build(self._source).run_thread
+        ended = scheduler.run_grid(entry, config, parameters, self._has_barriers, self._cluster)
+        assert ended, f"the threads of {self.name} wait for each other for ever"

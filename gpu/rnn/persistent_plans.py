@@ -1,0 +1,154 @@
+"""The ways to spread a layer over a card, and which should be quickest. Needs no device."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+CLUSTER_SIZES = (1, 2, 4, 8, 16)
+_WARP = 32
+_MOST_THREADS = 1024
+_MOST_ROWS = 16
+_TENSOR_ROWS = 8
+_MOST_WEIGHT_REGISTERS = 160
+
+
+class Card(NamedTuple):
+    #: By their number of blocks, the clusters that run side by side, one block to a processor.
+    clusters: Mapping[int, int]
+    shared_bytes: int
+    #: Whether its tensor cores multiply doubles in tiles of 16 x 8 x 8.
+    tensor_doubles: bool
+
+
+class LaunchPlan(NamedTuple):
+    """See Note [Clusters] and Note [Roles]. A plan serves any batch and any number of steps."""
+
+    blocks: int
+    rows: int
+    groups: int
+    #: The most warps of a block that multiply, and the columns that each of their threads has.
+    warps: int
+    spread: int
+    tensor: bool
+
+    def __str__(self) -> str:
+        product = "tensor" if self.tensor else f"spread {self.spread}"
+        sizes = f"{self.blocks} blocks, {self.groups}x{self.rows} rows, {self.warps} warps"
+        return f"{sizes}, {product}"
+
+    def clusters(self, batch: int) -> int:
+        return _pieces(batch, self.rows * self.groups)
+
+
+class Tiles:
+    """The sizes within a block, for one pass of a plan."""
+
+    def __init__(
+        self, plan: LaunchPlan, gates: int, hidden: int, itemsize: int, backward: bool
+    ) -> None:
+        self._plan, self._gates, self._itemsize, self._backward = plan, gates, itemsize, backward
+        self.units = units = _pieces(hidden, plan.blocks)
+        own, whole = gates * units, plan.blocks * units
+        columns, depth = (whole, own) if backward else (own, whole)
+        chunk = plan.spread * 16 // itemsize
+        self.columns = _rounded(columns, _WARP)
+        self.slices = max(1, min(plan.warps * _WARP // self.columns, _pieces(depth, chunk)))
+        self.depth = _rounded(depth, self.slices * chunk)
+        self.multipliers, self.cells = self.columns * self.slices, plan.rows * units
+        self.owners = _rounded(self.cells, _WARP)
+        self.threads = self.multipliers + self.owners
+        # A step of one sequence is shorter than a read from memory.
+        self.ahead = 4 if plan.rows * plan.groups <= 4 else 2
+        # The tensor cores' lanes go down the rows, which must then start in different banks.
+        self.operand_width = self.depth + plan.tensor * ((8 - self.depth) % 16)
+        self.partial_width = units if backward else self.columns + 2 * plan.tensor
+        self.sources = self.slices * (plan.blocks if backward else 1)
+
+    @property
+    def shared_bytes(self) -> int:
+        rows, groups = self._plan.rows, self._plan.groups
+        cells = 2 * rows * (self.operand_width + self.sources * self.partial_width)
+        cells += self.ahead * (self._gates + 3 * self._backward) * self.owners
+        return _rounded(groups * cells * self._itemsize, 16) + 32 * groups
+
+    @property
+    def defines(self) -> dict[str, Any]:
+        names = "units columns slices depth threads ahead operand_width partial_width"
+        own = {name: getattr(self, name) for name in (*names.split(), "shared_bytes")}
+        return {name.upper(): value for name, value in {**self._plan._asdict(), **own}.items()}
+
+    def fits(self, card: Card) -> bool:
+        plan, words = self._plan, self._itemsize // 4
+        weights = self.depth // self.slices * words
+        sums = plan.rows * (1 if plan.tensor else plan.spread) * words
+        units = (24 + 14 * words) + plan.groups * (14 + 6 * words)
+        needed = max(weights + sums + 16, units)
+        # Each quarter of a processor has 512 registers for a lane of its warps.
+        registers = min(512 // _pieces(self.threads, 4 * _WARP) // 8 * 8, 255)
+        return (
+            self.threads <= _MOST_THREADS
+            and weights <= _MOST_WEIGHT_REGISTERS
+            and needed <= registers
+            and self.shared_bytes <= card.shared_bytes
+        )
+
+    @property
+    def clocks(self) -> float:
+        """For one step, from the rates and latencies of an H100."""
+        plan, words = self._plan, self._itemsize // 4
+        warps, owners = (_pieces(count, 4 * _WARP) for count in (self.multipliers, self.owners))
+        products = warps * plan.rows * self.depth // self.slices
+        multiply, delay = 1.2 * products, 150 + 15.0 * warps
+        if not plan.tensor:
+            shuffles = warps * plan.rows * (plan.spread - 1) * words
+            multiply = products * words * (1 + 0.5 / plan.spread) + 3 * shuffles
+            delay += 12 * math.log2(plan.spread)
+        sends = self.sources if self._backward else plan.blocks
+        # What an owner does between two products, and all that it does.
+        urgent = (60 if self._backward else 100 + 140 * words**1.5) + 8 * sends
+        unit = (urgent + (140 * words if self._backward else 100)) * (1 + 0.4 * (owners - 1))
+        mail = (plan.blocks > 1) * sends * self.cells * self._itemsize / 16
+        alone = multiply + delay + urgent * owners**0.5 + mail + 60 * (plan.blocks > 1)
+        return max(plan.groups * max(multiply + delay / 2, unit, mail), alone)
+
+
+def launch_plans(
+    card: Card, gates: int, hidden: int, itemsize: int, batch: int, directions: int
+) -> list[LaunchPlan]:
+    """All that fit the card, the most promising first."""
+    clocks = {}
+    for plan in _plans(card, itemsize, batch, directions):
+        passes = [Tiles(plan, gates, hidden, itemsize, backward) for backward in (False, True)]
+        if plan.blocks <= hidden and all(tiles.fits(card) for tiles in passes):
+            waves = _pieces(directions * plan.clusters(batch), card.clusters[plan.blocks])
+            clocks[plan] = waves * sum(tiles.clocks for tiles in passes)
+    return sorted(clocks, key=clocks.__getitem__)
+
+
+def _plans(card: Card, itemsize: int, batch: int, directions: int) -> Iterator[LaunchPlan]:
+    products = [(2, False), (4, False), (8, False)]
+    if card.tensor_doubles and itemsize == 8:
+        products.append((4, True))
+    for blocks, at_once in card.clusters.items():
+        for groups in (1, 2, 3) if len(card.clusters) > 1 else (1,):
+            # Rows that share the batch evenly in one wave or a few, or any that suit many waves.
+            shares = (_pieces(batch, max(waves * at_once // directions, 1)) for waves in (1, 2, 3))
+            even = [_pieces(share, groups) for share in shares]
+            counts = {*even, *(rows for rows in (1, 2, 4, 8) if rows < even[-1])}
+            for rows, warps, (spread, tensor) in itertools.product(
+                sorted(counts), (4, 8, 16), products
+            ):
+                rows = _rounded(rows, _TENSOR_ROWS) if tensor else rows
+                if rows <= _MOST_ROWS * (1 + tensor) and rows * (groups - 1) < batch:
+                    yield LaunchPlan(blocks, rows, groups, warps, spread, tensor)
+
+
+def _pieces(count: int, each: int) -> int:
+    return -(-count // each)
+
+
+def _rounded(count: int, step: int) -> int:
+    return _pieces(count, step) * step
