@@ -34,6 +34,7 @@ KERNEL_TESTS = [
             "a_zero_adds_nothing_to_a_product",
         )
     ),
+    "tests/instructions/gpu/test_fused.py",
     "tests/gpu/test_rnn_algorithm.py::test_digests_are_alike_on_both_devices",
 ]
 # Our kernels of the recurrent layers run only between cuDNN's, whose races are not ours to judge.
@@ -60,6 +61,7 @@ BENCHMARKS = {
     name: [sys.executable, f"benchmarks/{name}.py"]
     for name in ("gpu_memory", "gpu_placement", "image_kernels", "lstm_step", "rnn_rounds")
 }
+BENCHMARKS["gpu_workloads"] = [sys.executable, "benchmarks/gpu_workloads.py"]
 BENCHMARKS["grad_step"] = [sys.executable, "benchmarks/grad_step.py", "--device", "gpu"]
 PARTS = CHECKS | BENCHMARKS
 

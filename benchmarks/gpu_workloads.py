@@ -9,6 +9,8 @@ each the better of two. It exits with status 1 if results differ.
 """
 
 import argparse
+import contextlib
+import io
 import sys
 import time
 from pathlib import Path
@@ -151,7 +153,7 @@ def per_iteration(prepare, iters):
 def compare(name, workload, sizes):
     text = (SCRIPTS / f"{name}.dml").read_text()
     config = dmlrt.Config.from_dict({"device": "gpu"})
-    with dmlrt.Runtime(config) as runtime:
+    with dmlrt.Runtime(config) as runtime, contextlib.redirect_stdout(io.StringIO()):
 
         def ours(iters):
             script = runtime.prepare(text, [], [workload.result], args={**sizes, "iters": iters})
@@ -185,11 +187,12 @@ def main():
     if unknown := set(options.names) - set(WORKLOADS):
         parser.error(f"there is no workload {', '.join(sorted(unknown))}")
     bandwidth, agree = copy_bandwidth(), True
-    lines = [
+    print(
         f"{'':<11}{'an iteration, ms':>25}{'':>8}{'all iterations, s':>33}",
         f"{'':<11}{'dmlrt':>15}{'CuPy':>10}{'ratio':>8}"
         f"{'dmlrt, making the data':>25}{'CuPy':>8}{'difference':>12}",
-    ]
+        sep="\n",
+    )
     notes = [f"a copy on the card moves {bandwidth / 1e9:.0f} GB/s"]
     for name in options.names or WORKLOADS:
         workload = WORKLOADS[name]
@@ -198,14 +201,15 @@ def main():
         cp.get_default_memory_pool().free_all_blocks()
         each, peer_each, whole, peer_whole, error = compare(name, workload, sizes)
         agree &= error < 1e-6
-        lines.append(
+        print(
             f"{name:<11}{each * 1e3:>15.2f}{peer_each * 1e3:>10.2f}{peer_each / each:>8.2f}"
-            f"{whole:>25.2f}{peer_whole:>8.2f}{error:>12.1e}"
+            f"{whole:>25.2f}{peer_whole:>8.2f}{error:>12.1e}",
+            flush=True,
         )
         if name == "linreg_cg":
             rate = 8 * sizes["rows"] * sizes["cols"] / each
             notes.append(f"{name} reads X at {rate / 1e9:.0f} GB/s, {rate / bandwidth:.0%} of that")
-    print("\n".join(lines + notes))
+    print("\n".join(notes))
     return 0 if agree else 1
 
 

@@ -211,7 +211,8 @@ class RowProgram(Program):
         """A cell of a product's second factor."""
         place = self.matrices_read(node)[1]
         rows, cols = map(self._named, self.shape(place))
-        return self.stored_cell(place, *(inner, col)[:: -1 if node.transposed else 1], rows, cols)
+        down, across = (col, inner) if node.transposed else (inner, col)
+        return self.stored_cell(place, down, across, rows, cols)
 
     def _add_product(self, node: Node, total: str, left: str, right: str) -> None:
         # As in the unfused call, a sparse factor or a vector keeps a product off the tensor cores.

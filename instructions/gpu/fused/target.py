@@ -53,8 +53,9 @@ class GpuTarget:
             return None
         if not self._takes_sparse_products(group):
             return None
-        leading, *more = _leading_products(group) or [None]
-        if more or (leading and not _can_lead(group, leading)):
+        wide_products = _leading_products(group)
+        leading = wide_products[0] if wide_products else None
+        if leading and not _can_lead(group, leading):
             return None
         others = [n for place, n in _numbered(group) if not leading or place != leading.place]
         widths = {_width_of_work(group, node) for node in others}

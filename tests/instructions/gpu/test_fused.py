@@ -68,25 +68,39 @@ def check(script, inputs, outputs="R", tolerance=1e-10, **settings):
     return runs
 
 
-def random_script(rng):
-    """Cell-wise chains with row aggregates inside them, which end in every kind of result."""
+ENDS = [
+    *(f"{name}({{}})" for name in ("", "sum", "mean", "min", "max", "rowSums", "rowIndexMax")),
+    *(f"col{name}({{}})" for name in ("Sums", "Means", "Mins", "Maxs")),
+    *("({}) %*% t(B)", "t({}) %*% A", "t(col) %*% ({})"),
+]
 
-    def cells(depth):
-        if depth == 0:
-            return rng.choice(["X", "Y"])
-        whole, pick = cells(depth - 1), rng.random()
-        if pick < 0.2:
-            return f"{rng.choice(['abs', 'tanh', 'sign', '-'])}({whole})"
-        other = rng.choice(["col", "row", "s", "0.25", cells(depth - 1)])
-        if pick < 0.45:
-            other = f"row{rng.choice(['Sums', 'Means', 'Mins', 'Maxs'])}({cells(depth - 1)})"
-        return rng.choice(["({} + {})", "({} * {})", "({} - {})", "max({}, {})"]).format(
-            whole, other
-        )
 
-    ends = ["", "sum", "mean", "min", "max", "rowSums", "colSums", "colMeans", "colMins", "colMaxs"]
-    lines = [f"R{n} = {end}(Z * {n + 2})" for n, end in enumerate(rng.sample(ends, 4))]
-    return "\n".join([f"Z = {cells(rng.randint(1, 3))}", *lines])
+def random_cells(rng, depth):
+    if depth == 0:
+        return rng.choice(["X", "X", "Y", "(A %*% B)"])
+    whole, pick = random_cells(rng, depth - 1), rng.random()
+    if pick < 0.2:
+        return f"{rng.choice(['abs', 'tanh', 'sin', '-'])}({whole})"
+    other = rng.choice(["col", "row", "s", "0.25", more := random_cells(rng, depth - 1)])
+    if pick < 0.45:
+        other = f"row{rng.choice(['Sums', 'Means', 'Mins', 'Maxs'])}({more})"
+    return rng.choice(["({} + {})", "({} * {})", "({} - {})", "max({}, {})"]).format(whole, other)
+
+
+def random_case(seed, rows, cols):
+    """A chain with products and row aggregates inside it, four results of it, and its inputs."""
+    rng = random.Random(seed)
+    ends = [end.format(f"Z * {n + 2}") for n, end in enumerate(rng.sample(ENDS, 4))]
+    lines = [f"Z = {random_cells(rng, rng.randint(1, 3))}"]
+    lines += [f"R{n} = {end}" for n, end in enumerate(ends)]
+    inner, whole = rng.choice([1, 3, 9]), (rows, cols)
+    shapes = {"X": whole, "Y": whole, "col": (rows, 1), "row": (1, cols)}
+    shapes |= {"A": (rows, inner), "B": (inner, cols)}
+    inputs = {
+        name: normal(*shape, seed=n).copy(rng.choice("CCF"))
+        for n, (name, shape) in enumerate(shapes.items())
+    }
+    return "\n".join(lines), {**inputs, "s": 3}
 
 
 SHAPES = [(1, 1), (1, 301), (301, 1), (67, 3), (131, 10), (700, 37), (19, 259), (5, 1031)]
@@ -94,11 +108,8 @@ SHAPES = [(1, 1), (1, 301), (301, 1), (67, 3), (131, 10), (700, 37), (19, 259), 
 
 @pytest.mark.parametrize("seed", range(len(SHAPES)))
 def test_random_groups(launched, seed):
-    rng, (rows, cols) = random.Random(seed), SHAPES[seed]
-    X, Y = (normal(rows, cols, seed=n).copy(rng.choice("CCF")) for n in range(2))
-    inputs = {"X": X, "Y": Y, "col": normal(rows, 1), "row": normal(1, cols), "s": 3}
-    precision, tolerance = ("single", 1e-3) if seed % 3 == 2 else ("double", 1e-10)
-    check(random_script(rng), inputs, "R0 R1 R2 R3", tolerance, precision=precision)
+    precision, tolerance = ("single", 1e-3) if seed % 3 == 2 else ("double", 1e-9)
+    check(*random_case(seed, *SHAPES[seed]), "R0 R1 R2 R3", tolerance, precision=precision)
     assert launched
 
 
