@@ -14,8 +14,8 @@ Arguments go by position or by name. `int`, `double` and `boolean` take any numb
 `scalars` are values in brackets, as in `stride=[1, 1]`, and `none` marks what may be left out. A
 call may take only the first results.
 
-`ifdef`, `exists`, `eval` and `evalList` are part of the language. Functions such as `lm` come from
-[Apache's library](compatibility.md#apaches-library).
+`ifdef`, `exists`, `eval`, `evalList` and [`grad`](gradients.md) are part of the language. Functions
+such as `lm` come from [Apache's library](compatibility.md#apaches-library).
 """
 
 

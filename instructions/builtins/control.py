@@ -48,7 +48,7 @@ for _name, _instead in {
     "sql": "export the table and read() it, or pass it in from Python",
     "tensor": "keep a batch of tensors in a matrix, one flattened tensor to a row",
     "lineage": "-explain shows how values are computed",
-    "autoDiff": "write the backward pass with the layers' backward functions",
+    "autoDiff": "grad(loss, W) differentiates the script itself",
     "range": "it fails in SystemDS too; use max(X) - min(X)",
     "interQuantile": "it fails in SystemDS too; use quantile or interQuartileMean",
     "stft": "it fails in SystemDS too; use fft_linearized on the windows",

@@ -14,7 +14,6 @@ from ..registry import builtin
 from ..selection import INDICES, Index, select
 from ..session import Session
 from ..values import Dense, ListValue, Matrix, Value, kind_of
-from .random import NO_SEED
 
 
 def _same(X: Value) -> Value:
@@ -143,10 +142,16 @@ def scatter(part: Dense, height: int, width: int, rows: Index, cols: Index) -> M
     return np.bincount(places, part.ravel(), height * width).reshape(height, width)
 
 
-@builtin("@seed(int given) -> int", pure=False)
-def seed(session: Session, given: int) -> int:
+@builtin("@outline(any like) -> any", infer=_same, reads_cells=False, gradient=FLAT)
+def outline(session: Session, like: Matrix | None) -> Dense | None:
+    """A matrix of this shape that takes no memory, for a tape from which only shapes are read."""
+    return None if like is None else np.broadcast_to(session.dtype.type(0), like.shape)
+
+
+@builtin("@new_seed() -> int", pure=False)
+def new_seed(session: Session) -> int:
     """A seed that a forward and a backward pass can share."""
-    return session.next_seed() if given == NO_SEED else given
+    return session.next_seed()
 
 
 @builtin("@warn(string text)", pure=False)

@@ -26,7 +26,8 @@ def _is_number(value: Value) -> bool:
 
 def _formed(session: Session, gradient: Value, like: Value) -> Value:
     """An element of a list's gradient, with the zeros that it may stand for."""
-    return zeros_like.kernel(session, like) if _is_number(gradient) and gradient == 0 else gradient
+    is_zeros = _is_number(gradient) and not _is_number(like)
+    return zeros_like.kernel(session, like) if is_zeros else gradient
 
 
 @builtin(
@@ -52,7 +53,7 @@ def plus(session: Session, first: Value, second: Value) -> Value:
 def element(
     session: Session, gradients: ListValue, position: int, several: bool, like: Value
 ) -> Value:
-    """The gradient of `like`, which went into a list as one element or, a list itself, as several."""
+    """The gradient of `like`, which is one element of a list, or a list of several."""
     if several:
         return ListValue(gradients.items[position - 1 :][: len(like.items)], like.names)
     return _formed(session, gradients.items[position - 1], like)

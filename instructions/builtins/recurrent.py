@@ -16,7 +16,7 @@ _ONCE = NoGradient("for a second gradient, write the recurrence out as a loop")
 _PASSED = """dhn=g2, mode=mode, steps=steps, hidden=hidden, layers=layers,
   bidirectional=bidirectional, dropout=dropout, seed=seed, h0=h0, c0=c0, lengths=lengths"""
 _RNN_GRADIENT = Prepared(
-    before="if (dropout > 0 & layers > 1) seed = seed(seed)",
+    before="if (dropout > 0 & layers > 1) if (seed == -1) seed = new_seed()",
     text=f"""
         dlengths = 0
         if (!exists(g1)) g1 = matrix(0, nrow(X), steps * hidden * (1 + as.logical(bidirectional)))

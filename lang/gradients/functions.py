@@ -111,8 +111,8 @@ class Functions:
             return []
         translator = Expressions(self._environment, call.module)
         try:
-            callee = self._environment.modules.named_at_run_time(call.module, name)
-            callee = callee or translator.resolve(name)
+            found = self._environment.modules.named_at_run_time(call.module, name)
+            callee = found or translator.resolve(name)
             [result] = translator.invoke(call.span, callee, arguments, call.names, 1)
         except Fault:
             return []
@@ -130,7 +130,7 @@ class Functions:
                 place.replace_with([*emitter.block.statements, call])
 
     def derive(self, call: ir.Call, varied: tuple[int, ...], given: tuple[int, ...]) -> Passes:
-        """The passes of the callee, if the parameters and results at these places have gradients."""
+        """The callee's passes, if its parameters and results at these places have gradients."""
         key = call.callee, varied, given
         if key not in self._passes:
             self._passes[key] = passes = _declared(*key)

@@ -125,20 +125,31 @@ class Request:
         sources = Flow(ir.walk(self._function.body)).before([self._loss], up_to=variables)
         for variable in variables:
             name, phi = variable.name, self._phi_of(variable)
-            if variable not in sources and phi and not sources.isdisjoint(phi.inputs):
+            # Where paths meet, the variable's value may be one that the loss read by another name.
+            read_inside = not sources.isdisjoint(self._merged_into(variable))
+            read_before = phi is not None and phi.inputs[0] in sources
+            if (read_inside or read_before) and not self._reaches_loss(variable):
                 raise error_at(
                     span,
-                    f"the loss was computed from '{name}' before a branch or a loop that assigns it",
-                    "compute the loss after that, or call grad before it",
+                    f"the loss read '{name}' before the end of a branch or a loop that assigns it",
+                    "compute the loss after that, or call grad right where the loss is computed",
                 )
-            if variable not in sources and name and any(each.name == name for each in sources):
-                message = (
-                    f"the loss was computed from an earlier '{name}', so this gradient is zero"
-                )
+            if read_inside:
+                message = f"grad holds fixed what was computed from '{name}' before paths last met"
+                self._warn(message, "compute that after the branch or round, or detach it")
+            elif name and variable not in sources and name in {each.name for each in sources}:
+                message = f"the loss read an earlier '{name}', so this gradient is zero"
                 self._warn(message, f"call grad before '{name}' is assigned again")
-            elif phi and self._is_around(variable) and phi.inputs[1] in sources - {variable}:
-                message = f"grad holds fixed what the last round of the loop computed from '{name}'"
-                self._warn(message, "compute that in this round, or say so with detach")
+
+    def _merged_into(self, variable: ir.Value) -> set[ir.Value]:
+        """The values that may be this one, from either arm of a branch or from a loop's body."""
+        merged, pending = {variable}, [variable]
+        while pending:
+            if phi := self._phi_of(pending.pop()):
+                inputs = phi.inputs[isinstance(self._makers[phi.value], ir.Loop) :]
+                pending += set(inputs) - merged
+                merged.update(inputs)
+        return merged - {variable}
 
     def _warn(self, message: str, help: str) -> None:
         """Both in a check of the script and when it runs."""
@@ -150,9 +161,6 @@ class Request:
         maker = self._makers.get(value)
         phis = maker.phis if isinstance(maker, ir.Compound) else []
         return next((phi for phi in phis if phi.value is value), None)
-
-    def _is_around(self, value: ir.Value) -> bool:
-        return any(place.statement is self._makers[value] for place in self._path)
 
     def _is_carried_with_loss(self) -> bool:
         """Whether the loss and the variables all come out of the same meeting of paths."""

@@ -11,10 +11,12 @@ from collections.abc import Collection, Mapping, Sequence
 
 from .. import ir
 from ..optimiser.editing import Substitution
-from ..types import Kind, Type
+from ..types import Kind
 from .emitter import Emitter
 
 _NEVER_VARIED = Kind.BOOLEAN | Kind.STRING | Kind.BRACKETS
+# Of their last operand, these read only the shape.
+_READ_LAST_SHAPE = ("nrow", "ncol", "length", "@sum_to", "@spread", "@zeros_like", "@element")
 
 
 def keep_needed(block: ir.Block, needed: set[ir.Value]) -> None:
@@ -71,8 +73,15 @@ class BackwardBlock:
         the forward block now ends by making, which begins with the fields `first`."""
         emitter, block = self._emitter, self._function.body
         values = self._reads_of({*own, *made_in(forward)})
+        cells_read = {*self.ends}.union(*map(_cells_read_by, ir.walk(block)))
         with emitter.inside(forward):
-            made = emitter.emit("@record", *first, *values)
+            kept = [
+                emitter.emit("@outline", value)
+                if value.type.kind == Kind.MATRIX and value not in cells_read
+                else value
+                for value in values
+            ]
+            made = emitter.emit("@record", *first, *kept)
         with emitter.inside(ir.Block()) as opening:
             stand_ins = {
                 value: field(emitter, record, position, value.type.kind)
@@ -99,8 +108,15 @@ class BackwardBlock:
         substitution.apply(self._function)
 
 
+def _cells_read_by(statement: ir.Statement) -> list[ir.Value]:
+    """What the statement reads, but for the matrices of which it needs only the shape."""
+    if isinstance(statement, ir.Apply) and statement.name in _READ_LAST_SHAPE:
+        return statement.operands[:-1]
+    return ir.read_by(statement)
+
+
 def _is_fixed(value: ir.Value) -> bool:
-    type: Type = value.type
+    type = value.type
     return type.constant is not None and type.kind.within(_NEVER_VARIED) and not value.maybe_unset
 
 

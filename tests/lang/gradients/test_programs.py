@@ -1,5 +1,7 @@
 """Gradients through branches, loops, functions and lists, and where `grad` may stand."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -44,7 +46,9 @@ PROGRAMS = {
     "no rounds": "R = A * s; for (i in seq(1, 0, 1)) R = R %*% B",
     "while": "R = A; while (sum(R) < 50) R = R %*% (B + s)",
     "nested": """R = A
-        for (i in 1:3) { j = 0; while (j < i) { j = j + 1; if (j == 2) R = R * s else R = tanh(R %*% B) } }""",
+        for (i in 1:3) {
+          j = 0; while (j < i) { j = j + 1; if (j == 2) R = R * s else R = tanh(R %*% B) }
+        }""",
     "swap": "R = A; Q = A %*% B; for (i in 1:3) { T = R; R = Q * s; Q = T }",
     "last round": "for (i in 1:3) R = A ^ i * s",
     "late first assignment": "for (i in 1:4) { if (i == 2) R = A * s; if (i > 2) R = R %*% B }",
@@ -63,11 +67,12 @@ PROGRAMS = {
         R = as.matrix(L["x"]) %*% as.matrix(L["w"]) * as.scalar(as.list(L["inner"])[1])""",
     "appended list": """L = list()
         for (i in 1:3) L = append(L, A[i, ] * s ^ i)
-        [L, gone] = remove(L, 2); L[1:2] = list(as.matrix(L[2]), B); R = rbind(L) * as.matrix(gone)""",
+        [L, gone] = remove(L, 2); L[1:2] = list(as.matrix(L[2]), B)
+        R = rbind(L) * as.matrix(gone)""",
     "list of numbers": "R = as.matrix(list(s, sum(A), 2)) * matrix(list(sum(B), s, s), 3, 1)",
-    "element of any kind": "L = list(A, s); R = as.scalar(L[2]) * as.matrix(L[1]) + max(as.scalar(L[2]), 0)",
+    "any kind": "L = list(A, s); x = as.scalar(L[2]); R = x * as.matrix(L[1]) + max(x, 0)",
     "grad in a function": "R = slope(A * s, B)",
-    "grad in a loop": "R = A; for (i in 1:2) { G = grad(sum(R ^ 3), R); R = tanh(G) * s }",
+    "grad in a loop": "R = A; for (i in 1:2) R = tanh(grad(sum(R ^ 3), R)) * s",
 }
 
 
@@ -94,7 +99,7 @@ def numbers(script, **settings):
         ("z = 3; x = z; y = z; [a, b] = grad(x * y ^ 2, x, y); print(a); print(b)", [9, 18]),
         ("x = 3; y = x; [a, b] = grad(x * y, x, y); print(a); print(b)", [6, 3]),
         ("x = 3; y = detach(x); print(grad(x * y, x))", [3]),
-        ("x = 3; y = 5; l = x * y; print(grad(l, x)); print(grad(l, y)); print(grad(l, x))", [5, 3, 5]),
+        ("x = 3; y = 5; l = x * y; print(grad(l, x)); print(grad(l, y) + grad(l, x))", [5, 8]),
         ("x = 3; y = 5; a = grad(x * y, x, y); print(a)", [5]),
         ("x = 3; l = x ^ 2; for (i in 1:2) if (i > 1) print(grad(l * i, x))", [12]),
         ("x = as.matrix(3); print(as.scalar(grad(t(x) %*% x, x)))", [6]),
@@ -108,10 +113,10 @@ def numbers(script, **settings):
         ("x = 3; if (time() > 0) { x = 4; l = x ^ 2 } else l = x; print(grad(l, x))", [8]),
         # A training step holds its variable fixed, unless there is no other way.
         ("u = 1; v = 2; u = u - grad(u * v, u); print(grad(u * v, v))", [-1]),
-        ("w = 1; x = 2; for (i in 1:2) { w = w - grad(w * x, w); print(grad(w * x, x)) }", [-1, -3]),
+        ("w = 1; x = 2; for (i in 1:2) w = w - grad(w * x, w); print(grad(w * x, x))", [-3]),
         ("w = 1; r = 0.25; for (i in 1:2) w = w - r * grad(w ^ 2, w); print(grad(w, r))", [-2]),
         ("w = 1; v = w - grad(w ^ 2, w) / 4; print(grad(v ^ 2, w))", [0.5]),
-        ("G = matrix(0, 3, 1); w = 2; parfor (i in 1:3) G[i] = grad(w ^ i, w); print(sum(G))", [17]),
+        ("G = seq(1, 3); w = 2; parfor (i in 1:3) G[i] = grad(w ^ i, w); print(sum(G))", [17]),
         ("grad = function(int a) return (int b) { b = a + 1 }\nprint(grad(1))", [2]),
         ("x = 3; grad = grad(x ^ 2, x); print(grad)", [6]),
     ],
@@ -171,9 +176,25 @@ def test_a_gradient_shares_no_memory():
     assert numbers(script) == [12, 12]
 
 
+def test_a_tape_keeps_no_cells_that_the_backward_pass_does_not_read():
+    script = """
+        X = matrix(0.5, 300, 300); H = X
+        for (i in 1:30) H = (H + X) - X
+        print(mean(grad(sum(H), X)))
+    """
+    tracemalloc.start()
+    try:
+        assert numbers(script, optimize=False) == [1]
+        assert tracemalloc.get_traced_memory()[1] < 15 * 300 * 300 * 8
+    finally:
+        tracemalloc.stop()
+
+
 def test_a_long_tape_and_a_deep_recursion():
     script = """
-        down = function(double x, int n) return (double y) { y = x; if (n > 0) y = x + down(x, n - 1) }
+        down = function(double x, int n) return (double y) {
+          y = x; if (n > 0) y = x + down(x, n - 1)
+        }
         x = 0.5; y = down(x, 4999)
         for (i in 1:20000) y = y + x * x
         print(grad(y, x))
@@ -188,19 +209,20 @@ def test_a_long_tape_and_a_deep_recursion():
         ("F = as.frame(X)\nG = grad(sum(as.matrix(F)), X)", 3, "as.matrix has no gradient"),
         ('t = "" + x\ng = grad(as.double(t), x)', 2, "+ has no gradient"),
         ("p = pt(target=1, df=x)\ng = grad(p, x)", 2, "pt has no gradient with respect to 'df'"),
-        ("[H, R] = qr(X)\nG = grad(sum(H), X)", 2, "qr has no gradient through its result number 1"),
-        ("if (sum(X) > 0)\nY = unique(X) else Y = X\nG = grad(sum(Y), X)", 3, "unique has no gradient"),
-        ('Y = eval(ifelse(time() > 0, "t", "rev"), X)\nG = grad(sum(Y), X)', 2, "eval has no gradient"),
+        ("[H, R] = qr(X)\nG = grad(sum(H), X)", 2, "no gradient through its result number 1"),
+        ("if (sum(X) > 0)\nY = unique(X) else Y = X\nG = grad(sum(Y), X)", 3, "unique has no"),
+        ('Y = eval(ifelse(time() > 0, "t", "rev"), X)\nG = grad(sum(Y), X)', 2, "eval has no"),
         ("G = grad(X, X)", 2, "grad needs one number as its loss, but is given a 2x2 matrix"),
         ("G = grad(sum(X), X[1, ])", 2, "grad needs variables after the loss, not X[1, ]"),
         ("G = grad(sum(X))", 2, "grad takes a loss and then variables"),
         ("[G, H] = grad(sum(X), X)", 2, "grad gives 1 result, but the call takes 2"),
         ('name = "x"; G = grad(sum(X), name)', 2, "but is given a string"),
-        ("l = x ^ 2; if (time() < 0) x = 1\ng = grad(l, x)", 3, "before a branch or a loop that assigns it"),
-        ("f = function(double l, double x) return (double g) {\ng = grad(l, x) }", 3, "the loss is an argument of f"),
+        ("l = x ^ 2; if (time() < 0) x = 1\ng = grad(l, x)", 3, "before the end of a branch"),
+        ("for (i in 1:2) { x = 2 * x; l = x }\ng = grad(l + 1, x)", 3, "before the end of a"),
+        ("f = function(double l, double x) { print(grad(l, x)) }", 2, "is an argument of f"),
         ("h = 1; for (i in 1:2) {\nh = grad(h * x ^ 2, x) }", 3, "in earlier rounds of its loop"),
         ("f = function(double x) return (double g) { g = grad(f(x), x) }", 2, "by calling itself"),
-        ("w = 1; w = w - x * grad(w ^ 2, w)\n[a, b] = grad(w ^ 2, w, x)", 3, "only through training steps"),
+        ("w = 1; w = w - x * grad(w ^ 2, w)\n[a, b] = grad(w ^ 2, w, x)", 3, "only through training"),
     ],
 )  # fmt: skip
 def test_errors_name_the_cause_and_the_line(script, line, message):
@@ -221,7 +243,8 @@ def test_a_builtin_off_the_path_needs_no_gradient():
 @pytest.mark.parametrize(
     ("script", "warning"),
     [
-        ("x = 3; l = x ^ 2; x = x + 1; g = grad(l, x)", "from an earlier 'x'"),
+        ("x = 3; l = x ^ 2; x = x + 1; g = grad(l, x)", "read an earlier 'x'"),
+        ("x = 3; h = x ^ 2; if (time() < 0) x = 1; g = grad(h * x, x)", "holds fixed"),
         ("x = 3; h = x; for (i in 1:2) { x = x - grad(h * x, x); h = 2 * x }", "holds fixed"),
     ],
 )

@@ -44,12 +44,6 @@ EXAMPLES = {
 }
 
 
-def total_of(name, kind):
-    if kind == Kind.LIST:
-        return f"total({name})"
-    return weighed(name)
-
-
 TOTAL = f"""
 total = function(list[unknown] L) return (double s) {{
   s = 0
@@ -96,7 +90,7 @@ def trial(record):
         text = text[:start] + written + text[end:]
     results = [f"r{place}" for place in range(len(record.results))]
     terms = [
-        total_of(name, kind)
+        f"total({name})" if kind == Kind.LIST else weighed(name)
         for place, (name, kind) in enumerate(zip(results, record.results, strict=True))
         if place not in left_out
     ]
@@ -146,7 +140,7 @@ VARIANTS = [
     "R = X[2:3, g] + X[1:2, 1:1]",
     "R = X; R[g, ] = Y",
     "R = X; R[g, 2:3] = s; R[1, ] += Y[2, ]",
-    "R = cbind(X, removeEmpty(target=Y, margin='cols', select=matrix(0, 1, 8), empty.return=FALSE), x)",
+    "R = cbind(X, removeEmpty(Y, 'cols', matrix(0, 1, 8), FALSE), x)",
     "R = removeEmpty(target=X * (t(seq(1, 8)) > 3), margin='cols')",
     "R = removeEmpty(target=X, margin='rows', select=g > 9)",
     "R = order(target=X, by=2, index.return=TRUE) * x",
@@ -182,7 +176,8 @@ VARIANTS = [
     f"R = conv2d(X, Y[1:4, 1:4], {IMAGES}, filter_shape=[4, 1, 2, 2], padding=[1, 1], "
     "dilation=[2, 1], groups=2, flip=TRUE)",
     f"R = max_pool(X, {IMAGES}, pool_size=[2, 2], padding=[1, 1])",
-    "[R, m, v] = batch_norm2d(X, x[1:2], x[3:4], y[1:2], y[3:4], 'test', 0.1, 0.9); R = R + sum(m * v)",
+    "[R, m, v] = batch_norm2d(X, x[1:2], x[3:4], y[1:2], y[3:4], 'test', 0.1, 0.9)\n"
+    "R = R + sum(m * v)",
     "[H, R] = lstm(X, Y[1:4, ], Y[5, ], X[, 1:2], X[, 3:4], FALSE)",
     f"W = matrix(Y, 96, 1); [H, R] = rnn(X, W[1:56], mode='rnn_tanh', {RNN}, lengths=g)",
     f"W = matrix(Y, 96, 1); R = rnn(X, W[1:56], mode='rnn_relu', {RNN}, dropout=0.4, seed=3)",
