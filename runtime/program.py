@@ -96,8 +96,11 @@ class Program:
         python = self.namespace.globals[self.python_name(unit.entry)]
         return Entry(unit, python, self.is_deep(unit.entry), self.hot_loop(unit.entry, None))
 
-    def run(self, entry: Entry, inputs: Sequence[Value]) -> tuple[Value, ...]:
-        session = RunSession(self)
+    def run(
+        self, entry: Entry, inputs: Sequence[Value], shared: RunSession | None = None
+    ) -> tuple[Value, ...]:
+        """Runs that share a session keep its graphs between them. Their caller closes it."""
+        session = shared or RunSession(self)
         try:
             return _run_quietly(entry, session, inputs)
         except BrokenPipeError:
@@ -105,7 +108,8 @@ class Program:
         except Exception as error:
             failure = explain_failure(error, self._generated)
         finally:
-            session.close()
+            if shared is None:
+                session.close()
         raise failure  # out here, it does not keep the frames of the run as its context
 
     # What generated code is linked against
