@@ -61,13 +61,14 @@ _CHECK = Kernel(
     "check",
     r"""
 KERNEL check(double* alarm, double number, const T* cells, index_t count, double end,
-             const T* first, const T* second, const T* third) {
+             const T* first, const T* second, const T* third, bool whole) {
   __shared__ index_t wrong[THREADS];
   index_t i = threadIdx.x;
   for (; i < count; i += THREADS) {
     bool skipped = (first && first[i] != first[i]) || (second && second[i] != second[i]) ||
                    (third && third[i] != third[i]);
-    if (!skipped && !(cells[i] >= 1 && cells[i] < end)) break;
+    bool fits = cells[i] >= 1 && cells[i] < end && (!whole || cells[i] == floor((double)cells[i]));
+    if (!skipped && !fits) break;
   }
   wrong[threadIdx.x] = i;
   __syncthreads();
@@ -123,10 +124,14 @@ def check(
     cells: DeviceArray,
     end: float,
     unless_nan: Sequence[DeviceArray] = (),
+    whole: bool = False,
 ) -> None:
     """Raise the alarm at a cell that is not from 1 to below `end`. See Note [Alarms].
 
-    Places where one of up to three other matrices has NaN are passed over.
+    Places where one of up to three other matrices has NaN are passed over. With `whole`, a
+    fraction is wrong too.
     """
     others = [*unless_nan, None, None, None][:3]
-    gpu.kernel(_CHECK, cells.dtype)(1, THREADS, alarm, number, cells, cells.size, end, *others)
+    gpu.kernel(_CHECK, cells.dtype)(
+        1, THREADS, alarm, number, cells, cells.size, end, *others, whole
+    )

@@ -13,6 +13,7 @@ from ..copying import by_rows, converted, copy
 from ..errors import GPUError
 from ..owner import Owner
 from .choice import Choice
+from .lengths import Lengths
 from .parts import Matrices, Network, Seed, StackedWeights, Weights
 from .spec import RnnProblem, RnnSpec, checked_lengths
 
@@ -53,7 +54,7 @@ class RnnAlgorithm(Owner):
         batch: int,
         steps: int,
         *,
-        lengths: Sequence[float] | None = None,
+        lengths: Sequence[float] | DeviceArray | None = None,
         training: bool = True,
         seed: Seed | None = None,
         stacked: bool = False,
@@ -62,7 +63,10 @@ class RnnAlgorithm(Owner):
             raise ValueError(f"batch and steps must be at least 1, but are {batch} and {steps}")
         if stacked and (spec.mode, spec.layers, spec.directions) != ("lstm", 1, 1):
             raise ValueError(f"stacked weights are one LSTM layer's, not for {spec.describe()}")
-        ragged = None if lengths is None else checked_lengths(lengths, batch, steps)
+        if lengths is None or isinstance(lengths, DeviceArray):
+            ragged: Lengths | None = lengths
+        else:
+            ragged = checked_lengths(lengths, batch, steps)
         self._gpu, self._spec, self._training = gpu, spec, training
         self._seed = secrets.randbits(64) if seed is None else seed
         self._x_shape, self._y_shape = (batch, steps * spec.inputs), (batch, steps * spec.outputs)

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from ..array import DeviceArray
-from ..errors import GPUError, NotSupported, OutOfDeviceMemory
+from ..errors import GPUError, NotCapturable, NotSupported, OutOfDeviceMemory
 from ..fastest import ranked
 from ..nvidia.cudnn_rnn import MOST_STEPS, algorithms_to_try
 from .cudnn_network import CudnnNetwork
 from .layered import LayeredNetwork, Recurrence
+from .lengths import Lengths
 from .parts import Matrices, Network, StackedWeights, Weights
 from .persistent import PersistentSteps, card_of
 from .persistent_plans import LaunchPlan, launch_plans
@@ -52,7 +53,7 @@ class Choice:
         self.rivals = [*self._plans, *(n for n in others if family in ("auto", n.split()[0]))]
         self._recurrences: dict[tuple[str, RnnProblem], Recurrence] = {}
 
-    def open(self, lengths: Sequence[int] | None) -> Network:
+    def open(self, lengths: Lengths | None) -> Network:
         """The fastest network that the card has room for."""
         failure = GPUError(
             f"no {self._family} algorithm can run {self._problem.spec.describe()} "
@@ -62,8 +63,8 @@ class Choice:
         for rival in self._ranking:
             try:
                 return self._network(rival, self._problem, lengths)
-            except OutOfDeviceMemory as shortage:
-                failure = shortage
+            except (OutOfDeviceMemory, NotCapturable) as hindrance:
+                failure = hindrance
             except NotSupported:
                 continue
         raise failure
@@ -77,9 +78,11 @@ class Choice:
         work = batch * steps * spec.weight_count
         return ranked(self._gpu, str(self._typical), work, self.rivals, self._trial)
 
-    def _network(self, rival: str, problem: RnnProblem, lengths: Sequence[int] | None) -> Network:
+    def _network(self, rival: str, problem: RnnProblem, lengths: Lengths | None) -> Network:
         gpu, (family, _, method) = self._gpu, rival.partition(" ")
         if family == "cudnn":
+            if isinstance(lengths, DeviceArray):
+                raise NotCapturable("cuDNN needs its lengths on the host")
             return CudnnNetwork(gpu, problem, lengths, method)
         if (key := (rival, problem)) not in self._recurrences:
             plan = self._plans.get(rival)

@@ -10,14 +10,13 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-import numpy as np
-
 from ..array import DeviceArray
 from ..copying import paste
 from ..kernels import Kernel
 from ..products import matmul
 from .cell_text import LayerArguments
 from .dropout import Dropout
+from .lengths import Lengths, own_lengths
 from .parts import Matrices, Network, Parts, Seed, StackedWeights, Weights
 from .spec import RnnProblem
 
@@ -98,7 +97,7 @@ class LayeredNetwork(Network):
         self,
         gpu: GPUContext,
         problem: RnnProblem,
-        lengths: Sequence[int] | None,
+        lengths: Lengths | None,
         recurrence: Recurrence,
     ) -> None:
         self._gpu, self._problem, self._recurrence = gpu, problem, recurrence
@@ -129,8 +128,7 @@ class LayeredNetwork(Network):
             self.reserve_bytes = sum(array.nbytes for kept in self._records for array in kept)
             if lengths is not None:
                 kind = "reserve" if training else "workspace"
-                self._lengths = own(gpu.empty((batch,), np.int32, kind))
-                gpu.memory.upload(self._lengths.address, np.array(lengths, np.int32))
+                self._lengths = own_lengths(gpu, lengths, kind, stack)
             self._dropouts = {
                 layer: own(Dropout(gpu, spec.dropout, layer, (steps, batch, spec.outputs)))
                 for layer in range(1, spec.layers * spec.drops)

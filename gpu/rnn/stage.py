@@ -6,13 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from ..array import DeviceArray
 from ..nvidia.cudnn_rnn import RnnBatch, Spaces, Tensors
 from ..owner import Owner
 from .dropout import Dropout
 from .layouts import Mover
+from .lengths import own_lengths
 from .parts import Matrices, Parts, Seed, StackedWeights, Weights
 from .plan import plan_for
 from .spec import RnnProblem
@@ -56,8 +55,7 @@ class Stage(Owner):
             if lengths is not None:
                 lengths = lengths[rows.start : rows.stop]
                 self._calls = own(RnnBatch(descriptors, lengths))
-                self._lengths = own(gpu.empty((len(rows),), np.int32, kind))
-                gpu.memory.upload(self._lengths.address, np.array(lengths, np.int32))
+                self._lengths = own_lengths(gpu, lengths, kind, stack)
             if layers.start:
                 shape = (whole.steps, whole.batch, spec.outputs)
                 self._dropout = own(Dropout(gpu, whole.spec.dropout, layers.start, shape, rows))

@@ -1,9 +1,9 @@
 """Recurrent networks on the GPU, through the RNN algorithm object.
 
-Note [Caches]. cuDNN keeps what its backward pass needs in a reserve that only it can read. So
+Note [Caches]. An algorithm keeps what its backward pass needs in a reserve of its own layout. So
 the caches of `lstm` are deferred: computed from the arguments if a script reads them, and else
-mere tickets by which `lstm_backward` knows that cuDNN may answer. Caches with any other history
-are used as they are, as on the CPU.
+mere tickets by which `lstm_backward` knows that the reserve may answer. Caches with any other
+history are used as they are, as on the CPU.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from ...gpu.digest import device_digests
 from ...gpu.rnn.algorithm import RnnAlgorithm
 from ...gpu.rnn.parts import StackedWeights
 from ...gpu.rnn.spec import RnnSpec
+from ...gpu.scalars import DeviceScalar
 from ..builtins.recurrent import lstm, lstm_backward, rnn, rnn_backward
 from ..recurrent.arguments import RnnCall, lstm_shapes, rnn_call
 from ..recurrent.lstm import Lstm
@@ -58,7 +59,8 @@ class _Pass(NamedTuple):
             if training:
                 algorithm.release_workspace()
                 room = int(_PENDING_SHARE * gpu.memory.limit)
-                session.kept(_Reserves).keep(self._key(), algorithm, algorithm.reserve_bytes, room)
+                held = algorithm.reserve_bytes + sum(a.nbytes for a in self._arrays() if a)
+                session.kept(_Reserves).keep(self._key(), algorithm, held, room)
                 stack.pop_all()
         return results
 
@@ -83,10 +85,15 @@ class _Pass(NamedTuple):
             gpu, spec, batch, steps, lengths=lengths, training=training, seed=seed, stacked=stacked
         )
 
-    def _key(self) -> object:
+    def _arrays(self) -> list[DeviceArray | None]:
         weights = self.weights if isinstance(self.weights, StackedWeights) else [self.weights]
-        arrays = (self.X, *weights, self.h0, self.c0)
-        return self.call, [None if array is None else array.stamp for array in arrays]
+        return [self.X, *weights, self.h0, self.c0]
+
+    def _key(self) -> object:
+        settings = [each.cell if type(each) is DeviceScalar else each for each in self.call]
+        return [
+            each.stamp if type(each) is DeviceArray else each for each in settings + self._arrays()
+        ]
 
 
 class _Ticket(list[DeviceArray]):
@@ -196,7 +203,7 @@ def _on_device(gpu: GPUContext, cache: Any) -> DeviceArray | None:
 
 
 @rnn.gpu
-@traits(work=lambda X, W, mode, steps, *rest: X.shape[0] * steps * W.shape[0])
+@traits(work=lambda X, W, mode, steps, *rest: X.shape[0] * steps * W.shape[0], numbers=("seed",))
 def _rnn(gpu: GPUContext, session: Session, site: Site, *arguments: Any) -> Any:
     forward = _rnn_pass(*arguments)
     if not forward.X.size:
@@ -209,7 +216,10 @@ def _rnn(gpu: GPUContext, session: Session, site: Site, *arguments: Any) -> Any:
 
 
 @rnn_backward.gpu
-@traits(work=lambda X, W, dY, dhn, dcn, mode, steps, *rest: 2 * X.shape[0] * steps * W.shape[0])
+@traits(
+    work=lambda X, W, dY, dhn, dcn, mode, steps, *rest: 2 * X.shape[0] * steps * W.shape[0],
+    numbers=("seed",),
+)
 def _rnn_backward(gpu: GPUContext, session: Session, site: Site, *arguments: Any) -> Any:
     forward, gradients = _rnn_pass(*arguments[:2], *arguments[5:]), arguments[2:5]
     if not forward.X.size:
@@ -221,6 +231,8 @@ def _rnn_backward(gpu: GPUContext, session: Session, site: Site, *arguments: Any
 
 def _rnn_pass(*arguments: Any) -> _Pass:
     X, W, *settings, h0, c0, lengths = arguments
+    if lengths is not None and lengths.dtype == np.int32:  # a graph has checked them on the device
+        return _Pass(rnn_call(X, None, *settings)._replace(lengths=lengths), X, W, h0, c0)
     host_lengths = None if lengths is None else lengths.to_host(keep=True)
     return _Pass(rnn_call(X, host_lengths, *settings), X, W, h0, c0)
 

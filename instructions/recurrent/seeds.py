@@ -40,6 +40,10 @@ class DropoutSeeds:
         with self._lock:
             return self._seeds.get(key), self._unanswered.pop(key, 0)
 
+    def forget_answered(self) -> None:
+        with self._lock:
+            self._seeds = {key: self._seeds[key] for key in self._unanswered}
+
     def close(self) -> None:
         self._seeds.clear()
         self._unanswered.clear()
@@ -51,7 +55,7 @@ def seed_forward(
     """The call with a seed, if it needs one."""
     if call.spec.dropout and not call.spec.drops:
         session.warn("rnn applies dropout between layers, so with one layer it has no effect")
-    if not call.spec.drops or call.seed != NO_SEED:
+    if not _needs_seed(call):
         return call
     seed = session.next_seed()
     if training:
@@ -63,7 +67,7 @@ def seed_backward(
     session: Session, call: RnnCall, matrices: Sequence[Any], digests: Digests
 ) -> RnnCall:
     """The call with the seed of its forward pass."""
-    if not call.spec.drops or call.seed != NO_SEED:
+    if not _needs_seed(call):
         return call
     seed, candidates = session.kept(DropoutSeeds).recall(_key(call, matrices, digests))
     if seed is None:
@@ -78,6 +82,17 @@ def seed_backward(
             "dropout mask; give a seed to choose another"
         )
     return call._replace(seed=seed)
+
+
+def seed_for_replay(session: Session) -> int:
+    """A graph's pass is not remembered, so no older one may be taken for it afterwards."""
+    session.kept(DropoutSeeds).forget_answered()
+    return session.next_seed()
+
+
+def _needs_seed(call: RnnCall) -> bool:
+    """In a graph, a seed that is given may be a number on the device."""
+    return call.spec.drops and type(call.seed) is int and call.seed == NO_SEED
 
 
 def _key(call: RnnCall, matrices: Sequence[Any], digests: Digests) -> Hashable:

@@ -26,13 +26,14 @@ from ..placement_calls import GpuCall, gpu_kernel_of
 from ..placement_copies import Copies
 from ..session import RunSession
 from .recording import Recorder
+from .recurrent import RECURRENT, RecurrentCalls
 from .stagings import STAGINGS
 from .symbols import Symbol, Traced, is_early, is_named, value_of
 
 _CONTAINERS = Kind.MATRIX | Kind.FRAME | Kind.LIST
 # An abandoned round gives its seeds back. Any other effect would remain.
-_DRAWING = ("@seed", "rand", "sample")
-_HARMLESS = (*_DRAWING, "assert", "print")
+_DRAWING = ("@new_seed", "rand", "sample")
+_HARMLESS = (*_DRAWING, "assert", "print", "rnn", "rnn_backward")
 # Where the arithmetic of scalars is not that of cells.
 _FORMULAS = {("-", 1): "-a", ("as.double", 1): "a", ("as.logical", 1): "a != 0"}
 
@@ -43,6 +44,7 @@ class Builtins:
     def __init__(self, recorder: Recorder, copies: Copies, session: RunSession) -> None:
         self._recorder, self._copies, self._session = recorder, copies, session
         self.dtype = session.dtype
+        self.recurrent = RecurrentCalls(recorder)
 
     def call(self, name: str, *operands: Traced) -> Traced:
         site = Site((None,) * len(operands), (True,), lambda _: False)
@@ -193,6 +195,8 @@ class Builtins:
         _check_shapes(record, list(map(value_of, arguments)))
         if staging := STAGINGS.get(record):
             return staging(recorder, *arguments)
+        if record in RECURRENT:
+            arguments = self.recurrent.prepared(record, site, arguments)
         call = kernel and GpuCall(recorder.gpu, self._copies, record, kernel, site)
         if not call or call.uses_cupy:
             return NotImplemented

@@ -130,6 +130,7 @@ class Replayer:
                 tracer = Tracer(self._program, recorder, builtins, GpuTarget(self._gpu))
                 results = tracer.round(site.function, site.loop, given)
                 recorder.title = ""
+                builtins.recurrent.finish()
                 return recorder.finish(results, self._wanted_on_host())
         except LoopEnded:
             pass

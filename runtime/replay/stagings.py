@@ -31,7 +31,7 @@ from .traces import Blame
 _MOST_CELLS_OF_A_TABLE = 2**24
 
 
-def _dense(recorder: Recorder, matrix: Traced) -> Traced:
+def dense_operand(recorder: Recorder, matrix: Traced) -> Traced:
     """A matrix or a number as a step's operand."""
     operand = recorder.on_device(matrix)
     if hasattr(operand, "shape") and type(operand.value) is not DeviceArray:
@@ -39,18 +39,19 @@ def _dense(recorder: Recorder, matrix: Traced) -> Traced:
     return operand
 
 
-def _check(
+def check_cells(
     recorder: Recorder,
     on_host: Callable[[Any], object],
     end: float,
     *matrices: Traced,
+    whole: bool = False,
 ) -> None:
     """Check the first matrix on the device. `on_host` raises for a matrix of one wrong cell."""
     gpu, number = recorder.gpu, recorder.check(partial(_complaint, recorder.blame(), on_host))
 
     def work(session: Any, operands: list[Any]) -> tuple[()]:
         report, cells, *others = operands
-        parts.check(gpu, report, number, _cells(recorder, cells), end, others)
+        parts.check(gpu, report, number, _cells(recorder, cells), end, others, whole)
         return ()
 
     recorder.launch(work, [recorder.report, *matrices])
@@ -87,14 +88,14 @@ def _span(recorder: Recorder, index: Traced, size: int, axis: str) -> tuple[Trac
 
 
 def _part(recorder: Recorder, X: Traced, rows: Traced, cols: Traced) -> Any:
-    X, places, shape, listed = _dense(recorder, X), [], [], []
+    X, places, shape, listed = dense_operand(recorder, X), [], [], []
     for index, size, axis in zip((rows, cols), X.shape, ("row", "column"), strict=True):
         is_listed = hasattr(index, "shape") or (
             type(value_of(index)) is float and not is_early(index)
         )
         if is_listed and X.value.size:
-            place, count = _dense(recorder, index), math.prod(getattr(index, "shape", ()))
-            _check(recorder, partial(select, size=size, axis=axis), size + 1, place)
+            place, count = dense_operand(recorder, index), math.prod(getattr(index, "shape", ()))
+            check_cells(recorder, partial(select, size=size, axis=axis), size + 1, place)
         else:
             place, count = _span(recorder, index, size, axis)
         places.append(place)
@@ -120,7 +121,7 @@ def _assign(
         parts.put(recorder.gpu, target, (down, across), (height, width), cells)
         return [target]
 
-    operands = _dense(recorder, X), _dense(recorder, value), top, left
+    operands = dense_operand(recorder, X), dense_operand(recorder, value), top, left
     return recorder.launch(work, operands, overwrites=True)
 
 
@@ -145,7 +146,7 @@ def _only_cell(recorder: Recorder, X: Traced) -> Any:
     def work(session: Any, operands: list[Any]) -> list[Any]:
         return [number_in(recorder.gpu, operands[0])]
 
-    [cell] = recorder.launch(work, [_dense(recorder, X)])
+    [cell] = recorder.launch(work, [dense_operand(recorder, X)])
     return [recorder.formula(cell.value + 0.0, "a + 0.0", [cell])]
 
 
@@ -171,7 +172,8 @@ def _table(recorder: Recorder, A: Traced, B: Traced, W: Traced, *sizes: Traced) 
     if -1 in (rows, cols):
         raise NotCapturable("its size depends on cells")
     A, B, W = (
-        _dense(recorder, x) if hasattr(x, "shape") else recorder.constant(x) for x in (A, B, W)
+        dense_operand(recorder, x) if hasattr(x, "shape") else recorder.constant(x)
+        for x in (A, B, W)
     )
     if rows * cols > _MOST_CELLS_OF_A_TABLE or table_needs_order(gpu, A.value, value_of(W)):
         raise NotCapturable("it has to sort")
@@ -181,9 +183,9 @@ def _table(recorder: Recorder, A: Traced, B: Traced, W: Traced, *sizes: Traced) 
     if any(each.value.transposed for each in matrices):
         raise NotCapturable("it takes a transposed matrix")
     count = partial(tables.sized_table.kernel, rows=1, cols=1)
-    _check(recorder, partial(count, B=1.0), math.inf, A, *matrices)
+    check_cells(recorder, partial(count, B=1.0), math.inf, A, *matrices)
     if type(B) is Symbol:
-        _check(recorder, partial(count, np.ones((1, 1))), math.inf, B, *matrices)
+        check_cells(recorder, partial(count, np.ones((1, 1))), math.inf, B, *matrices)
 
     def work(session: Any, operands: list[Any]) -> list[DeviceArray]:
         first, second, weights = operands

@@ -1,5 +1,7 @@
 """The GPU's pooling, resizing, bias, batch normalisation and softmax against the CPU's."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -7,12 +9,16 @@ from numpy.testing import assert_allclose, assert_array_equal
 import dmlrt.instructions.gpu.images  # noqa: F401 - gives the records their GPU kernels
 from dmlrt.gpu import GPUContext, ResizeAlgorithm, ResizeSpec
 from dmlrt.instructions.builtins import activations, channels, pooling, resizing
+from dmlrt.instructions.native.policy import Policy
+from dmlrt.runtime.host_kernels import with_context
 from support.images import POOLINGS, RESIZINGS, noise, rows, with_ties
+
+SESSION = SimpleNamespace(threads=1, native=Policy("never"))
 
 
 def compare(gpu, record, *arguments, tolerance=1e-12):
     with np.errstate(all="ignore"):
-        expected = record.kernel(*arguments)
+        expected = with_context(record.kernel, None)(SESSION, *arguments)
     given = [gpu.upload(item) if isinstance(item, np.ndarray) else item for item in arguments]
     actual = record.gpu_kernel(gpu, *given)
     if not isinstance(expected, tuple):

@@ -2,9 +2,8 @@
 
 import numpy as np
 
+import dmlrt
 from dmlrt.gpu.rnn.masks import host_mask
-from dmlrt.instructions.recurrent.arguments import RnnCall
-from dmlrt.instructions.recurrent.network import Network
 
 MODES = ("rnn_relu", "rnn_tanh", "lstm", "gru")
 
@@ -91,17 +90,26 @@ def assert_rnn_gradients(spec, problem, gradients, lengths=None, seed=0):
     assert_gradients(loss, problem, dict(zip(("X", "W", "h0", "c0"), gradients, strict=True)))
 
 
+def _on_host(spec, problem, steps, lengths):
+    options = (
+        f'mode="{spec.mode}", steps={steps}, hidden={spec.hidden}, layers={spec.layers}, seed=7, '
+        f"bidirectional={str(spec.bidirectional).upper()}, dropout={spec.dropout}, h0=h0"
+        + ", c0=c0" * spec.has_cell_state
+        + ", lengths=lengths" * bool(lengths)
+    )
+    code = f"""[Y, hn, cn] = rnn(X, W, {options})
+        [dX, dW, dh0, dc0] = rnn_backward(X, W, dY, dhn, {"dcn," * spec.has_cell_state}{options})"""
+    names = ["Y", "hn", "cn", "dX", "dW", "dh0", "dc0"]
+    inputs = problem | {"lengths": np.c_[list(lengths or [steps])]}
+    found = dmlrt.run(code, inputs, names, config=dmlrt.Config.from_dict({"optimize": False}))
+    return [found[name] for name in names[:3]], [found[name] for name in names[3:]]
+
+
 def assert_like_host(gpu, algorithm, spec, batch, steps, lengths=None):
     """Both passes of an algorithm object, and its forward pass without training, as on the CPU."""
     problem = random_problem(spec, batch, steps)
-    host = Network(
-        RnnCall(spec, steps, lengths, 7),
-        [problem[k] for k in ("X", "W", "h0", "c0")],
-        training=True,
-    )
-    results = host.results([True] * 3)
-    gradients = host.gradients(*(problem[k] for k in ("dY", "dhn", "dcn")), [True] * 4)
     unused = () if spec.has_cell_state else ("c0", "dcn")
+    results, gradients = _on_host(spec, problem, steps, lengths)
     given = {name: gpu.upload(values) for name, values in problem.items() if name not in unused}
     for training in (True, False):
         with algorithm(gpu, spec, batch, steps, lengths=lengths, training=training, seed=7) as rnn:
