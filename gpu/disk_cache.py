@@ -6,6 +6,7 @@ import contextlib
 import hashlib
 import os
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 
@@ -27,6 +28,15 @@ def write(section: str, key: str, contents: bytes) -> None:
             draft = Path(scratch, path.name)
             draft.write_bytes(_seal(path, contents) + contents)
             draft.replace(path)
+
+
+def key_of_files(paths: Iterable[str | Path]) -> str:
+    """A key that changes whenever one of these files does."""
+    digest = hashlib.sha256()
+    for path in paths:
+        with open(path, "rb") as file:
+            digest.update(os.fsencode(os.path.basename(path)) + file.read())
+    return digest.hexdigest()
 
 
 def _seal(path: Path, contents: bytes) -> bytes:

@@ -28,7 +28,6 @@ from __future__ import annotations
 
 import functools
 import importlib
-import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
@@ -38,6 +37,7 @@ import numpy as np
 
 from ..lang.signatures import Signature, python_parameters
 from ..lang.types import PYTHON_TYPES, Kind, Type
+from .table import Table
 
 Kernel: TypeAlias = Callable[..., Any]
 K = TypeVar("K", bound=Kernel)
@@ -97,27 +97,33 @@ def context_of(kernel: Kernel) -> tuple[str, ...]:
     )
 
 
-_TABLE: dict[str, list[Builtin]] = {}
+_TABLE: Table[Builtin] = Table(f"{__package__}.builtins")
 
 
 def builtin(declaration: str, **fields: Any) -> Callable[[Kernel], Builtin]:
-    """Declare one form of a builtin. Of the forms of a name, the first that fits is called."""
+    """Declare one form of a builtin. Of the forms of a name, the first that fits is called:
+    in the order of their modules' names, and then of their declarations."""
 
     def register(kernel: Kernel) -> Builtin:
         record = Builtin(declaration, kernel=kernel, **{"doc": kernel.__doc__ or "", **fields})
         for name in (record.name, *record.aliases):
-            _TABLE.setdefault(name, []).append(record)
+            _TABLE.declare(name, record)
         return record
 
     return register
 
 
 def import_modules_of(package: str) -> None:
+    import pkgutil
+
     for module in pkgutil.iter_modules(importlib.import_module(package).__path__):
         importlib.import_module(f"{package}.{module.name}")
 
 
 @functools.cache
-def builtin_table() -> Mapping[str, Sequence[Builtin]]:
+def import_all_builtins() -> None:
     import_modules_of(f"{__package__}.builtins")
+
+
+def builtin_table() -> Mapping[str, Sequence[Builtin]]:
     return _TABLE

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, Protocol
@@ -22,6 +22,7 @@ _LIBRARY_ALIASES = {"FDR": "fdr"}
 class Found(NamedTuple):
     key: str  # the same for all paths that lead to one file
     source: Source
+    parse: Callable[[Source], syntax.Script] = parse
 
 
 class Finder(Protocol):
@@ -162,7 +163,7 @@ class Modules:
 
     def _load(self, found: Found) -> Module:
         if found.key not in self._by_key:
-            module = Module(found.key, found.source, parse(found.source))
+            module = Module(found.key, found.source, found.parse(found.source))
             _collect_functions(module)
             _collect_imports(module)
             self._by_key[found.key] = module

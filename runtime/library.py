@@ -107,9 +107,11 @@ class Files:
         raise Fault(f"cannot find the file {path}", hint or self.missing_library_help())
 
     def _from_library(self, path: str) -> Found:
+        from .library_trees import parsed
+
         name = f"scripts/{path}"
         text = corrected(path, decode(self._library[path]()))
-        return Found(path, Source(name, text, in_library=True))
+        return Found(path, Source(name, text, in_library=True), parsed)
 
 
 def _from_disk(path: str | os.PathLike[str]) -> Found:

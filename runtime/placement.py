@@ -16,7 +16,7 @@ from ..gpu.copying import converted, copy
 from ..gpu.errors import GPUError
 from ..instructions import gpu as gpu_kernels
 from ..instructions.gpu.calling import Deferred
-from ..instructions.registry import Builtin, builtin_table, import_modules_of
+from ..instructions.registry import Builtin, import_all_builtins, import_modules_of
 from ..instructions.session import Site
 from ..instructions.values import ListValue, Value
 from ..lang.errors import Fault, error_at
@@ -32,7 +32,7 @@ class Placement:
     """Places by cost, or with `force` puts on the GPU all that it can."""
 
     def __init__(self, context: GPUContext, force: bool) -> None:
-        builtin_table()
+        import_all_builtins()
         import_modules_of(gpu_kernels.__name__)
         self._context = context
         self._force = force

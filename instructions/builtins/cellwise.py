@@ -12,7 +12,7 @@ from ...lang.gradients.rules import FLAT, RuleWriter
 from ...lang.types import Scalar, Shape, Type, size_text
 from ..cell_functions import CELL_FUNCTIONS, CellFunction, cellwise
 from ..host_memory import require_matrix
-from ..registry import builtin
+from ..registry import builtin, import_all_builtins
 from ..scalar_maths import absolute, number_type, to_double
 from ..session import Session
 from ..shapes import Shaped, broadcast, same_shape
@@ -171,6 +171,7 @@ _bitwise("bitwShiftR", lambda a, b: a >> (b & 31), "{} >> ({} & 31)", "Right shi
 
 def binary_function(op: str) -> CellFunction:
     """The operator or two-argument function that a string names."""
+    import_all_builtins()
     functions = {each.name: each for each in CELL_FUNCTIONS.values() if each.arity == 2}
     functions |= {"&&": functions["&"], "||": functions["|"]}
     if op not in functions:

@@ -13,7 +13,7 @@ from dmlrt.gpu.copying import converted
 from dmlrt.gpu.errors import LibraryError
 from dmlrt.gpu.kernels import C_TYPES, Kernel, cached_binary
 from dmlrt.instructions.cell_functions import CELL_FUNCTIONS
-from dmlrt.instructions.registry import builtin_table
+from dmlrt.instructions.registry import import_all_builtins
 
 HOPPER = 9, 0
 
@@ -37,7 +37,7 @@ def test_nvrtc_compiles_each_kernel(nvrtc, kernel):
 
 @pytest.mark.parametrize("dtype", C_TYPES)
 def test_nvrtc_compiles_each_cell_function(nvrtc, dtype):
-    builtin_table()
+    import_all_builtins()
     total = " + ".join(f"real({function.cuda})" for function in CELL_FUNCTIONS.values())
     assert nvrtc.compile(cell_kernel(total, ALIGNED + STRIDED + NUMBER).text(dtype, {}), HOPPER)
 

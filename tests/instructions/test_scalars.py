@@ -6,12 +6,12 @@ import pytest
 
 import dmlrt
 from dmlrt.instructions.cell_functions import CELL_FUNCTIONS
-from dmlrt.instructions.registry import builtin_table
+from dmlrt.instructions.registry import import_all_builtins
 from dmlrt.instructions.spelling import double_text
 from support.dml import failure, printed, value_of
 
 CORNERS = [0.0, 1.0, -1.0, 2.0, -7.0, 0.5, -2.5, 1e300, math.inf, -math.inf, math.nan]
-builtin_table()
+import_all_builtins()
 
 
 @pytest.mark.parametrize("function", CELL_FUNCTIONS.values(), ids=lambda f: f"{f.name}{f.arity}")

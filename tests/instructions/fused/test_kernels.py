@@ -64,7 +64,7 @@ def check(expressions, inputs, start="", precision="double", declines=False, flo
 
 
 def cell_calls():
-    builtin_table()
+    dict(builtin_table())  # which loads every declaration
     for function in CELL_FUNCTIONS.values():
         name, operands = function.name, ["X", "Y", "Z"][: function.arity]
         if name == "replace":
