@@ -26,6 +26,7 @@ _CELLS_WORTH_A_PLAN = 2**17
 # Running a call on no cells at all costs about as much as this many.
 _CELLS_OF_A_CALL = 2**10
 _MOST_SHAPES = 64
+_PLANS_ON_TRUST, _MOST_DOUBLINGS = 6, 5
 
 
 def is_small(region: Region) -> bool:
@@ -45,6 +46,7 @@ class Specialiser:
         self._region, self._engine, self._repeats = region, engine, repeats
         self._plans: dict[Any, Plan | None] = {}
         self._cells_seen: dict[Any, int] = {}
+        self._plans_made = 0
 
     def plan_for(self, *inputs: Any) -> Plan | None:
         """None if the calls are to run as they are written."""
@@ -54,14 +56,22 @@ class Specialiser:
         if len(self._cells_seen) >= _MOST_SHAPES:
             self._cells_seen.clear()
             self._plans.clear()
-        cells = sum(math.prod(getattr(each, "shape", ())) for each in inputs)
+        cells = max((math.prod(getattr(each, "shape", ())) for each in inputs), default=0)
         self._cells_seen[key] = seen = self._cells_seen.get(key, 0) + cells + _CELLS_OF_A_CALL
-        if seen < _CELLS_WORTH_A_PLAN and not self._engine.plans_at_once:
+        if seen < self._cells_worth_a_plan():
             if not self._repeats:  # whatever a kernel saves here, it saves once in a run
                 self._plans[key] = None
             return None
+        self._plans_made += 1
         self._plans[key] = made = self._plan(inputs)
         return made
+
+    def _cells_worth_a_plan(self) -> int:
+        """Where shapes keep changing, as down a decision tree, a plan may be used only once."""
+        doublings = min(max(0, self._plans_made - _PLANS_ON_TRUST), _MOST_DOUBLINGS)
+        if self._engine.native_mode == "at once" or (self._engine.placement and not doublings):
+            return 0
+        return _CELLS_WORTH_A_PLAN << doublings
 
     def _plan(self, inputs: Sequence[Any]) -> Plan | None:
         from ...lang.fusion.operations import Operations

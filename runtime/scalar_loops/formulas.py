@@ -29,7 +29,8 @@ def is_inexact(n: int) -> bool:
 
 def are_far_apart(first: int, last: int) -> bool:
     low, high = min(first, last), max(first, last)
-    return subtract_overflows(0, low) or subtract_overflows(high, low) or add_overflows(high - low, 1)
+    overflows = subtract_overflows(0, low) or subtract_overflows(high, low)
+    return overflows or add_overflows(high - low, 1)
 
 def whole_ratio(a: float, b: float) -> float:
     ratio = a / b

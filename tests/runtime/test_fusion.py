@@ -138,6 +138,14 @@ def test_a_failure_names_its_own_line(statement, message):
     assert caught.value.line == 3
 
 
+def test_shapes_that_keep_changing_are_not_planned_for_ever():
+    target = RecordingTarget()
+    with runtime_on(target) as runtime:
+        runtime._engine.native_mode = "when it pays"
+        runtime.run("for (i in 1:50) print(sum(seq(1, 2e5 + i) * 2))")
+    assert 1 < len(target.kernels) < 10
+
+
 def test_small_matrices_are_planned_only_once_they_repeat():
     target = RecordingTarget()
     with runtime_on(target) as runtime:

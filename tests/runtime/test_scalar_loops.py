@@ -56,7 +56,8 @@ def call_of(name, count):
 def test_every_formula_on_every_kind(name, count, entries):
     # Each operand may have any kind of number, so one compilation serves all.
     script = f"""r = 0; for (k in 1:n) {{
-        a = ifelse(ka == k, ia, ifelse(ka == 2, da, ba)); b = ifelse(kb == k, ib, ifelse(kb == 2, db, bb))
+        a = ifelse(ka == k, ia, ifelse(ka == 2, da, ba))
+        b = ifelse(kb == k, ib, ifelse(kb == 2, db, bb))
         r = {call_of(name, count)}{" + 0" * (count == 3 and name != "ifelse")} }}"""
 
     def given(letter, number):
