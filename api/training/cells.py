@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeAlias
@@ -126,6 +127,16 @@ def labels(rows: Rows, column: int) -> Levels:
     has_two_spellings = len(values) < len(words)
     is_plain = rows.is_file and words == {*map(str, values)}
     return as_numbers if is_plain or has_two_spellings else as_text
+
+
+def lookalikes(levels: Iterable[Level]) -> tuple[str, str] | None:
+    """Two words that differ only in case, spacing, a full stop or the form of their letters."""
+    seen: dict[str, str] = {}
+    for word in (each for each in levels if isinstance(each, str)):
+        plain = "".join(unicodedata.normalize("NFKC", word).casefold().split()).rstrip(".")
+        if seen.setdefault(plain, word) != word:
+            return seen[plain], word
+    return None
 
 
 def in_order(levels: Iterable[Level]) -> list[Level]:

@@ -17,6 +17,7 @@ from ..lang.modules import Found
 from ..runtime.config import Settings
 from ..runtime.engine import Engine
 from ..runtime.program import Entry, Program
+from ..runtime.session import RunSession
 from .custom_layers import LayerFiles
 from .declarations import Problem
 from .network import Layer
@@ -28,24 +29,11 @@ _TRIAL_ROWS = 3
 
 
 class Functions:
-    """They take and give DML's own values, which stay on their device within one `running`."""
+    """Get one from `running`. Its calls take and give DML's own values, on either device."""
 
-    def __init__(self, settings: Settings, files: LayerFiles, script: Source) -> None:
-        self._engine = engine = Engine(settings)
-        try:
-            engine.files = files
-            self._program = Program(engine, Found(script.name, script), {})
-        except BaseException:
-            engine.close()
-            raise
-        self.running, self.close = engine.running, engine.close
-        self.device = "the GPU" if engine.gpu else "the CPU"
-
-    def compile_at_once(self) -> None:
-        """Compiled kernels round otherwise than NumPy's. If they took over only after enough work,
-        a result would depend on how long ago the process started."""
-        if self._engine.native_mode != "never":
-            self._engine.native_mode = "at once"
+    def __init__(self, program: Program, session: RunSession) -> None:
+        self._program, self._engine, self._session = program, program.engine, session
+        self.device = "the GPU" if program.engine.gpu else "the CPU"
 
     def compile(self, name: str) -> Entry:
         function = self._program.compiler.modules.main.functions[name]
@@ -53,7 +41,12 @@ class Functions:
         return self._program.call(function, names, len(function.node.results))
 
     def call(self, name: str, *arguments: Value) -> tuple[Value, ...]:
-        return self._program.run(self.compile(name), arguments)
+        # It is the loops that are worth replaying, and not whole calls.
+        return self._program.run(self.compile(name)._replace(hot=None), arguments, self._session)
+
+    def replay_lines(self) -> list[str]:
+        """Which loops were replayed as graphs, and why the others were not."""
+        return self._program.watcher.explanation() if self._program.watcher else []
 
     def take(self, value: Any) -> Value:
         return Exchange(self._engine).take("the data", value)
@@ -71,6 +64,21 @@ class Functions:
         return dense(self.give(outputs)).astype(np.float64)
 
 
+@contextmanager
+def running(
+    script: Source, settings: Settings, files: LayerFiles, *, repeatably: bool = False
+) -> Iterator[Functions]:
+    """Compiled kernels round otherwise than NumPy's, and as a rule take over only after enough
+    work. With `repeatably` they do so at once, so that a new process goes on with the same bits."""
+    with closing(Engine(settings)) as engine:
+        engine.files = files
+        if repeatably and engine.native_mode != "never":
+            engine.native_mode = "at once"
+        program = Program(engine, Found(script.name, script), {})
+        with engine.running(), closing(RunSession(program)) as session:
+            yield Functions(program, session)
+
+
 def for_predicting(settings: Settings) -> Settings:
     """A run folder may come from anyone, so the DML in it gets no access to files."""
     return replace(settings, allow_io=False)
@@ -80,15 +88,9 @@ def tried_width(layer: Layer, settings: Settings, files: LayerFiles) -> int:
     """The values that a custom layer gives for a row."""
     script = Source(f"<a trial of {layer.name}>", trial_script(layer))
     settings = replace(settings, device="cpu", force_gpu=False)
-
-    @contextmanager
-    def functions(settings: Settings) -> Iterator[Functions]:
-        with closing(Functions(settings, files, script)) as opened, opened.running():
-            yield opened
-
-    with functions(settings) as making:
+    with running(script, settings, files) as making:
         weights = making.give_matrices(*making.call("initial_weights"))
-    with functions(for_predicting(settings)) as applying:
+    with running(script, for_predicting(settings), files) as applying:
         X = np.random.default_rng(0).random((_TRIAL_ROWS, int(np.prod(layer.input))))
         (output,) = applying.call("apply", applying.take(X), applying.take(weights))
     if output.shape[0] != _TRIAL_ROWS or not output.shape[1]:

@@ -6,7 +6,7 @@ import hashlib
 import json
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -183,7 +183,13 @@ class Dataset:
         if self._loss == "binary_cross_entropy" and len(self._classes) > 2:
             message = f"this loss is for two classes, but {label} has {listed(self._classes)}"
             raise Problem(("train", "loss"), message, "did you mean 'cross_entropy'?")
+        self._tell_lookalikes(self._target, self._classes)
         return Target(self._target, self._classes)
+
+    def _tell_lookalikes(self, column: int, levels: Iterable[Level]) -> None:
+        if pair := cells.lookalikes(levels):
+            where = f"{self._rows.origin}: in {self._rows.label(column)}"
+            note(f"{where}, {pair[0]!r} and {pair[1]!r} look alike, but are kept apart")
 
     def _moments(self, column: int, values: Dense) -> tuple[float, float]:
         if values.min() == values.max():
@@ -211,6 +217,7 @@ class Dataset:
                 f"{rows.origin}: {rows.label(column)} is taken as {len(counts)} categories, "
                 "nearly one for each row; data.drop leaves it out"
             )
+        self._tell_lookalikes(column, counts)
         return Category(column, _commonest(counts, _MOST_CATEGORIES, rows.label(column)))
 
     def _scaled(self, features: list[Feature]) -> list[Feature]:

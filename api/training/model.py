@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from ..tables import is_table
 from .checkpoints import Checkpoint
 from .custom_layers import LayerFiles
 from .declarations import Json
-from .execution import Functions, for_predicting
+from .execution import for_predicting, running
 from .folder import BEST, LATEST, Record, RunFolder, write_file
 from .network import fit_network
 from .reading import note, rows_of
@@ -158,8 +158,5 @@ class Model:
         if not len(X):
             return np.zeros((0, int(np.prod(self._recipe.layers[-1].calls.output))))
         script = Source("<the model>", prediction_script(self._recipe))
-        with (
-            closing(Functions(self._settings, self._files(), script)) as functions,
-            functions.running(),
-        ):
+        with running(script, self._settings, self._files()) as functions:
             return functions.outputs(X, self._weights)

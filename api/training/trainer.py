@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from .config import TrainingConfig
 from .custom_layers import LayerFiles
 from .declarations import Problem
 from .epochs import Diverged, Loop
-from .execution import Functions, tried_width
+from .execution import running, tried_width
 from .fitting import Dataset
 from .folder import Record, RunFolder
 from .model import Model, reporting_faults
@@ -122,11 +122,8 @@ class _Run:
         home = folder.path if folder else Path()
         text = training_script(self._recipe, home.absolute().as_posix(), names.DATA)
         self._script = Source(str(home / names.SCRIPT), text)
-        self._functions = stack.enter_context(
-            closing(Functions(self._settings, files, self._script))
-        )
-        self._functions.compile_at_once()
-        stack.enter_context(self._functions.running())
+        opened = running(self._script, self._settings, files, repeatably=True)
+        self._functions = stack.enter_context(opened)
         self._functions.compile("train_batches")
         self._latest, self._best = self._start()
 
@@ -159,6 +156,8 @@ class _Run:
         if loop.stopped_early:
             waited = count_of(loop.latest.epoch - loop.latest.best_epoch, "epoch")
             progress.say(f"stopped early, after {waited} with no lower validation loss")
+        for line in self._functions.replay_lines():
+            progress.say(line)
         self._write_report(loop, "Stopped early" if loop.stopped_early else "Finished")
         progress.say(f"kept epoch {loop.best.epoch}: {figures_text(loop.best.history[-1])}")
         if self._folder:

@@ -120,6 +120,14 @@ def test_an_unknown_category_is_told(run, capsys):
     assert "3 cells of column 'colour' taken as unknown" in capsys.readouterr().err
 
 
+def test_words_that_look_alike_are_told(capsys):
+    table = fruit()
+    table.loc[:9, ["colour", "kind"]] = "Red", "pear."
+    dmlrt.train(config(epochs=1), table, progress=False)
+    told = capsys.readouterr().err
+    assert "'Red' and 'red' look alike" in told and "'pear' and 'pear.' look alike" in told
+
+
 def test_predictions_replace_neither_the_data_nor_the_run(run, tmp_path, capsys):
     fruit(5).to_csv(data := tmp_path / "new.csv", index=False)
     for out in (data, run / "metrics.csv"):

@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import pickle
+import re
 import shutil
 import signal
 import tomllib
@@ -177,19 +178,23 @@ def test_sigkill_at_any_rename_changes_no_bit(finished, tmp_path, short_stretche
     assert [each.name for each in tmp_path.rglob(".dmlrt*")] == []
 
 
-def test_a_run_moves_between_the_devices(any_gpu, finished, tmp_path):
-    on_gpu = {"device": "gpu", "gpu.force": True}
-    train(tmp_path, config(LAYERS, runtime=on_gpu, epochs=1))
-    train(tmp_path, resume=True)
-    for name, matrix in matrices(finished).items():
-        # Before batch_norm a bias has only rounding for a gradient, which Adam magnifies.
-        if "dense_1_b" not in name and "running_mean" not in name:
-            np.testing.assert_allclose(matrices(tmp_path)[name], matrix, atol=1e-6)
-    model = train(tmp_path, config(LAYERS, runtime=on_gpu, epochs=3), resume=True)
-    there, here = (
-        each.predict(fruit()).iloc[:, 1:] for each in (model, dmlrt.load_model(tmp_path))
-    )
-    np.testing.assert_allclose(there, here, atol=1e-9)
+def test_a_run_moves_between_the_devices_and_is_replayed(any_gpu, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(epochs, "_STRETCH_SECONDS", 1e6)
+    on_gpu = {"device": "gpu", "gpu.force": True, "optimize": True}
+
+    def settings(epochs, runtime=()):
+        return config(LAYERS[2:], runtime=runtime, epochs=epochs, batch_size=5, optimizer="sgd")
+
+    train(tmp_path / "moved", settings(1))
+    there = dmlrt.train(settings(5, on_gpu), fruit(), out=tmp_path / "moved", resume=True)
+    rounds, graphs = re.search(r"(\d+) rounds replayed by (\d+)", capsys.readouterr().out).groups()
+    assert int(rounds) > 40 and int(graphs) < 10
+    here = dmlrt.load_model(tmp_path / "moved")
+    np.testing.assert_allclose(*(m.predict(fruit()).iloc[:, 1:] for m in (there, here)), atol=1e-12)
+    train(tmp_path / "moved", settings(6), resume=True)
+    train(tmp_path / "stayed", settings(6))
+    for name, matrix in matrices(tmp_path / "stayed").items():
+        np.testing.assert_allclose(matrices(tmp_path / "moved")[name], matrix, atol=1e-12)
 
 
 def test_a_loss_that_turns_nan_keeps_the_last_good_checkpoint(tmp_path):
