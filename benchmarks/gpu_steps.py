@@ -19,12 +19,13 @@ import statistics
 import sys
 import tempfile
 import tomllib
-from concurrent.futures import ProcessPoolExecutor
+import traceback
+from concurrent.futures import ProcessPoolExecutor, wait
 from contextlib import ExitStack
 from itertools import product
 from pathlib import Path
 
-from steps.models import MODELS, inputs_of
+from steps.models import MODELS, Timing, inputs_of
 
 LOSS_TOLERANCES = {"double": 1e-8, "single": 2e-3, "tf32": 1e-2, "bf16": 3e-2}
 FULL_PRECISIONS = ("double", "single")
@@ -44,10 +45,12 @@ def in_dml(name, precision, settings, most_steps=None):
 def prepare_in_torch(name, precision, peer):
     from steps.in_torch import Training
 
-    prepared.append(Training(MODELS[name], given_to(name), precision, peer))
+    if not prepared:
+        prepared.append(Training(MODELS[name], given_to(name), precision, peer))
 
 
-def time_prepared():
+def in_torch(*case):
+    prepare_in_torch(*case)
     timing = prepared.pop().timed()
     gc.collect()
     sys.modules["torch"].cuda.empty_cache()
@@ -59,6 +62,15 @@ def start_torch():
 
     torch.zeros(1, device="cuda")
     return f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}"
+
+
+def or_failure(run, *arguments):
+    """One run that fails does not hide the others."""
+    try:
+        return run(*arguments)
+    except Exception:
+        traceback.print_exc()
+        return Timing(math.nan, math.nan, math.nan)
 
 
 def measure(cases, peers, settings):
@@ -80,20 +92,15 @@ def measure(cases, peers, settings):
             title = torch.submit(start_torch)
         ours = processes(min(len(cases), os.cpu_count() or 1))
         jobs += [ours.submit(in_dml, *case, settings, 20) for case in cases]
-        for job in jobs:
-            job.result()
+        wait(jobs)  # what has failed will fail again, in its turn
         ours.shutdown()
-        for section in Path(cache, "dmlrt").iterdir():
-            if section.name != "kernels":
-                shutil.rmtree(section)
+        shutil.rmtree(Path(cache, "dmlrt", "timings"), ignore_errors=True)
         print(title.result() if title else "no peers")
         for case in cases:
-            timings = {"dmlrt": in_dml(*case, settings)}
+            timings = {"dmlrt": or_failure(in_dml, *case, settings)}
             for peer in peers:
-                if peer != "compiled":
-                    torch.submit(prepare_in_torch, *case, peer).result()
                 if process := compilers.get(case) if peer == "compiled" else torch:
-                    timings[peer] = process.submit(time_prepared).result()
+                    timings[peer] = or_failure(process.submit(in_torch, *case, peer).result)
             yield case, timings
 
 
@@ -110,6 +117,7 @@ def report(results):
             line += f"{1e3 * seconds:8.3f} {seconds / ours.seconds_a_step:6.2f}x"
             if peer in timings and precision in FULL_PRECISIONS:
                 gains[peer].append(seconds / ours.seconds_a_step)
+        passed &= all(timing.seconds_a_step > 0 for timing in timings.values())
         gap = math.nan
         if "captured" in timings:
             gap = abs(ours.first_loss / timings["captured"].first_loss - 1)
@@ -118,7 +126,7 @@ def report(results):
         line += f"{gap:10.0e} {ours.peak_bytes / 2**20:5.0f} {theirs / 2**20:5.0f}"
         print(line.replace("nanx", "    ").replace("nan", "   "), flush=True)
     for peer, each in gains.items():
-        if each:
+        if each and not math.isnan(sum(each)):
             mean = statistics.geometric_mean(each)
             print(f"double and single against {peer}: {mean:.2f}x on geometric average, ", end="")
             print(f"{min(each):.2f}x at least")

@@ -26,6 +26,11 @@ _GEMM = Prototype(
     "cublasGemmEx_64",
     "ptr int int int64 int64 int64 ptr ptr int int64 ptr int int64 ptr ptr int int64 int int",
 )
+_GEMMS = Prototype(
+    "cublasGemmStridedBatchedEx_64",
+    "ptr int int int64 int64 int64 ptr ptr int int64 int64 ptr int int64 int64 "
+    "ptr ptr int int64 int64 int64 int int",
+)
 
 # A product that is split along its inner side keeps several partial results.
 _MOST_SPLITS, _LEAST_WORKSPACE, _MOST_WORKSPACE = 16, 2**20, 2**25
@@ -45,7 +50,6 @@ class Cublas(Library):
     def __init__(self, loader: Loader, stream: int, gpu: GPUContext) -> None:
         super().__init__(loader)
         self._gpu = gpu
-        self._gemm = self.function(_GEMM)
         self._floats: tuple[Any, Any] = (c_float * 1)(), (c_float * 1)()
         self._doubles: tuple[Any, Any] = (c_double * 1)(), (c_double * 1)()
         self._handle = c_void_p()
@@ -73,12 +77,14 @@ class Cublas(Library):
         beta: float,
         tf32: bool,
         a_lead: int = 0,
+        count: int = 1,
     ) -> None:
         """`out = alpha * a @ b + beta * out`, for an m x k and a k x n matrix.
 
         An operand is its address and whether it is stored by columns. `out` is stored by rows,
         in double for double operands, and else in single. `a_lead` is the cells from one stored
-        line of `a` to the next, if it is a part of a wider matrix.
+        line of `a` to the next, if it is a part of a wider matrix. With a `count`, each address
+        has so many matrices, one after the other.
         """
         m, k, n = sizes
         operand_type = _DATA_TYPES[dtype]
@@ -88,21 +94,23 @@ class Cublas(Library):
             compute = _COMPUTE_TF32 if tf32 and operand_type == _FLOAT else _COMPUTE_FLOAT
             (scale, keep), out_type = self._floats, _FLOAT
         scale[0], keep[0] = alpha, beta
-        self.calls[_GEMM.name] += 1
+        prototype = _GEMM if count == 1 else _GEMMS
+        apart = ((), (), ()) if count == 1 else ((k * n,), (m * k,), (m * n, count))
+        self.calls[prototype.name] += 1
         # cuBLAS stores by columns, so it is asked for the transpose: out' = b' a'.
         arguments = (
             self._handle, b[1], a[1], n, m, k, scale,
-            b[0], operand_type, (k or 1) if b[1] else n,
-            a[0], operand_type, a_lead or (m if a[1] else (k or 1)),
-            keep, out, out_type, n, compute, _DEFAULT_ALGORITHM,
+            b[0], operand_type, (k or 1) if b[1] else n, *apart[0],
+            a[0], operand_type, a_lead or (m if a[1] else (k or 1)), *apart[1],
+            keep, out, out_type, n, *apart[2], compute, _DEFAULT_ALGORITHM,
         )  # fmt: skip
         if self._gpu.driver.capture is None:
-            status = self._gemm(*arguments)
+            status = self.function(prototype)(*arguments)
         else:
             with self._in_graph([a[0], b[0]], out, m * n * _RESULT_BYTES[out_type]):
-                status = self._gemm(*arguments)
+                status = self.function(prototype)(*arguments)
         if status:
-            raise self.error(_GEMM.name, status)
+            raise self.error(prototype.name, status)
 
     @contextmanager
     def _in_graph(self, reads: Sequence[int], out: int, out_bytes: int) -> Iterator[None]:

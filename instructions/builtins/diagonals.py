@@ -18,6 +18,10 @@ from ..values import Dense, Matrix, Sparse
 _LARGEST_DENSE_DIAGONAL = 1024
 
 
+def is_sparse_diagonal(size: int) -> bool:
+    return size > _LARGEST_DENSE_DIAGONAL and worth_sparse(size, size, size)
+
+
 def _diag_shape(X: Shaped) -> Shape:
     rows, cols = X.shape
     if cols not in (1, rows):
@@ -35,17 +39,15 @@ def _diag_shape(X: Shaped) -> Shape:
     example="diag(x)",
     gradient="dX = diag(g)",
 )
-def diag(xp: Any, X: Dense) -> Matrix:
+def diag(X: Dense) -> Matrix:
     """The square matrix with a column on its diagonal, or the diagonal of a square matrix."""
     size = len(X)
     if X.shape[1] != 1:
         return X.diagonal().copy()[:, None]
-    if size > _LARGEST_DENSE_DIAGONAL and worth_sparse(size, size, size):
-        if xp is not np:
-            return NotImplemented
+    if is_sparse_diagonal(size):
         return from_cells((size, size), np.arange(size), np.arange(size), X[:, 0])
-    require_room(xp, (size, size), X.dtype)
-    return xp.diag(X[:, 0])
+    require_room(np, (size, size), X.dtype)
+    return np.diag(X[:, 0])
 
 
 @diag.sparse

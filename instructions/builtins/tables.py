@@ -104,7 +104,7 @@ def _tabulate(
     if np.isnan(np.sum(A) + np.sum(B) + np.sum(weights)):
         known = ~(np.isnan(row) | np.isnan(col) | np.isnan(amounts))
         row, col, amounts = row[known], col[known], amounts[known]
-    last_row, last_col = _largest_index(row, "first"), _largest_index(col, "second")
+    last_row, last_col = largest_index(row, "first"), largest_index(col, "second")
     shape = checked_shape("table", *((last_row, last_col) if -1 in (rows, cols) else (rows, cols)))
     if last_row > shape[0] or last_col > shape[1]:
         inside = (row < shape[0] + 1) & (col < shape[1] + 1)
@@ -113,7 +113,7 @@ def _tabulate(
     return from_cells(shape, *places, amounts.astype(A.dtype))
 
 
-def _largest_index(indices: Dense, which: str) -> int:
+def largest_index(indices: Dense, which: str) -> int:
     lowest, highest = float(indices.min(initial=1)), float(indices.max(initial=0))
     if lowest < 1 or highest == np.inf:
         raise Fault(

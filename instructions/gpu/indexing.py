@@ -87,18 +87,6 @@ binding.rbind.gpu(traits(transposed=True)(lambda gpu, *parts: _join(gpu, parts, 
 binding.cbind.gpu(traits(transposed=True)(lambda gpu, *parts: _join(gpu, parts, 1)))
 
 
-@ordering.order.gpu
-@traits(transposed=True, on_host=("by",))
-def _(xp: Any, target: Dense, by: Matrix | int, decreasing: bool, index_return: bool) -> Dense:
-    # Sorted from the far end and read backwards, equal keys stay in their order.
-    rows = xp.arange(len(target))[:: -1 if decreasing else 1]
-    for column in reversed(ordering.key_columns(by, target.shape[1])):
-        keys = target[rows, column] + 0.0  # a sort by bits would tell -0 from 0
-        rows = rows[xp.argsort(keys, kind="stable")]
-    rows = rows[::-1] if decreasing else rows
-    return rows[:, None] + 1 if index_return else target[rows]
-
-
 @ordering.remove_empty.gpu
 @traits(transposed=True, on_host=("select",))
 def _(gpu: GPUContext, target: DeviceArray, margin: str, chosen: Matrix | None, _: bool) -> Any:

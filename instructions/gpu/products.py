@@ -10,9 +10,10 @@ import numpy as np
 from ...gpu import reductions, sparse_products
 from ...gpu.array import DeviceArray
 from ...gpu.context import GPUContext
+from ...gpu.copying import converted
 from ...gpu.products import product_past_zeros
 from ...gpu.sparse import DeviceSparse, as_dense, cells_at
-from ..builtins import products
+from ..builtins import batches, products
 from ..sparsity import all_finite, worth_sparse
 from ..values import is_sparse
 from .calling import Deferred, traits
@@ -46,6 +47,18 @@ def _(gpu: GPUContext, A: Any, B: Any, transpose_a: bool, transpose_b: bool) -> 
         return _sparse_product(gpu, A, B, transpose_a, transpose_b)
     result = _sparse_product(gpu, B, A, not transpose_b, not transpose_a)
     return result if result is NotImplemented else result.T
+
+
+@batches.batch_matmul.gpu
+@traits(work=lambda A, B, sizes, *rest: A.shape[0] * math.prod(sizes))
+def _(gpu: GPUContext, A: DeviceArray, B: DeviceArray, sizes: Any, *turned: bool) -> DeviceArray:
+    count, narrow = A.shape[0], gpu.precision not in ("double", "single")
+    out = gpu.empty((count, sizes[0] * sizes[2]))
+    if count:
+        A, B = (converted(gpu, X, gpu.narrow_dtype) for X in (A, B))
+        left, right = zip((A.address, B.address), turned, strict=True)
+        gpu.cublas.gemm(sizes, left, right, out.address, A.dtype, 1.0, 0.0, narrow, count=count)
+    return out
 
 
 def _sparse_product(

@@ -12,7 +12,7 @@ import numpy as np
 
 from ...gpu.array import DeviceArray
 from ...gpu.context import GPUContext
-from ...gpu.errors import GPUError
+from ...gpu.errors import GPUError, OutOfDeviceMemory
 from ...gpu.graphs import CapturedGraph, GraphMemory
 from ...gpu.scalars import DeviceScalar
 from ...instructions.values import Value
@@ -128,8 +128,14 @@ class Run:
                 leaves.append(leaf.type(self._home(number, leaf, 0).to_host().item()))
             else:
                 home = self._home(number, leaf, 0)
-                leaves.append(clone(self._gpu, home) if to_keep else home)
+                leaves.append(self._copy_of(home) if to_keep else home)
         return leaves
+
+    def _copy_of(self, home: DeviceArray) -> Value:
+        try:
+            return clone(self._gpu, home)
+        except OutOfDeviceMemory:  # nothing can be evicted before the run is over
+            return home.to_host()
 
     def read_alarm(self) -> None:
         """Raise the error of an earlier round, if there was one. See Note [Alarms]."""

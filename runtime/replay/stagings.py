@@ -182,10 +182,10 @@ def _table(recorder: Recorder, A: Traced, B: Traced, W: Traced, *sizes: Traced) 
         return NotImplemented
     if any(each.value.transposed for each in matrices):
         raise NotCapturable("it takes a transposed matrix")
-    count = partial(tables.sized_table.kernel, rows=1, cols=1)
-    check_cells(recorder, partial(count, B=1.0), math.inf, A, *matrices)
-    if type(B) is Symbol:
-        check_cells(recorder, partial(count, np.ones((1, 1))), math.inf, B, *matrices)
+    for indices, which in ((A, "first"), (B, "second")):
+        if type(indices) is Symbol:
+            on_host = partial(tables.largest_index, which=which)
+            check_cells(recorder, on_host, math.inf, indices, *matrices)
 
     def work(session: Any, operands: list[Any]) -> list[DeviceArray]:
         first, second, weights = operands

@@ -97,6 +97,12 @@ LOOPS = {
         C = conv2d(B, F, input_shape=[1,1,2,4], filter_shape=[2,1,2,2], stride=[1,1], padding=[0,0])
         F = F - 0.01 * conv2d_backward_filter(B, activation(C, mode="tanh"), input_shape=[1,1,2,4],
           filter_shape=[2,1,2,2], stride=[1,1], padding=[0,0]) }; w = F""",
+    "rows in other places": """for (i in 1:20) {
+        w = rev(w) / 2 + roll(diag(diag(w) + i), 1); s = s + trace(w %*% t(w)) }""",
+    "many small products": """for (i in 1:20)
+        w = t(colMeans(batch_matmul(X * t(w), X, [2, 2, 2], TRUE, i %% 2 == 0)))""",
+    "the gradient of a part": """for (i in 1:20) {
+        g = grad(sum(w[2:3, ] ^ 2) + sum(w[labels[i:(i + 2), ], ] ^ 2), w); w = w - g / 9 }""",
     "gradients": """for (i in 1:20) { loss = mean(tanh(rows_of(X, i) %*% w - 1) ^ 2)
         g = grad(loss, w); w = w - 0.1 * g; s = s + loss }""",
 }
@@ -165,7 +171,11 @@ def test_a_wrong_index_on_a_path_that_is_not_taken_is_no_error(any_gpu):
 @pytest.mark.parametrize(
     ("loop", "settings", "reason"),
     [
-        ("for (i in 1:20) w = rev(w) + 1", {}, "rev at <script>:9:21: it goes through CuPy"),
+        (
+            "for (i in 1:20) w = lower.tri(w) + w",
+            {},
+            "lower.tri at <script>:9:21: it goes through CuPy",
+        ),
         ("for (i in 1:20) { w = w + 1; t = time(); s = t > 0 }", {}, "an effect on the host"),
         ("for (i in 1:20) w = removeEmpty(target=w + 1, margin='rows')", {}, "cells on the host"),
         ("for (i in 1:20) w = w + median(w)", {}, "it runs on the CPU"),

@@ -60,6 +60,22 @@ def cublasGemmEx_64(machine, handle, turn_a, turn_b, m, n, k, alpha, *rest):
         out[:] = alpha[0] * product + (beta[0] * out if beta[0] else 0)
 
 
+def cublasGemmStridedBatchedEx_64(machine, *arguments):
+    head, a, b, beta, c = (
+        arguments[:7],
+        arguments[7:11],
+        arguments[11:15],
+        arguments[15],
+        arguments[16:20],
+    )
+    for number in range(arguments[20]):
+        left, right, out = (
+            (address + number * apart * CUDA_TYPES[data_type].itemsize, data_type, lead)
+            for address, data_type, lead, apart in (a, b, c)
+        )
+        cublasGemmEx_64(machine, *head, *left, *right, beta, *out, *arguments[21:])
+
+
 def cudnnGetVersion(machine):
     return 91900
 
