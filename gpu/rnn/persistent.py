@@ -1,4 +1,4 @@
-"""A layer's steps in one launch, if its recurrent weights fit in a cluster's registers."""
+"""A layer's steps in one launch, if its recurrent weights fit on a cluster's processors."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The kernel that takes some sequences through all their steps, with the weights in registers.
+"""The kernel that takes some sequences through all their steps, with the weights on the chip.
 
 Note [Clusters]. BLOCKS blocks share a layer's units, UNITS each, and take ROWS * GROUPS sequences.
 Clusters never wait for each other, and the card starts a cluster's blocks together, so there is
@@ -42,8 +42,10 @@ template <int COUNT> __device__ Line gate(unsigned number, int block) {
 
 // A ROWS x DEPTH operand times the block's DEPTH x COLUMNS weights. A warp has 32 columns of one
 // slice of the depth, and a thread SPREAD columns, so that each value it loads serves SPREAD sums.
+// The first HELD chunks of its weights are in registers, and any others in shared memory.
 struct Product {
-  T w[CHUNKS][VECTOR][SPREAD];
+  Vector* const stored;
+  Vector held[HELD][SPREAD];
   int lane, first_column, slice, first_k;
 
   __device__ int column(int j) const {
@@ -56,31 +58,49 @@ struct Product {
     UNROLLED(j, SPREAD) {
       const Line across = BACKWARD ? source<COLUMNS>(column(j)) : gate<COLUMNS>(column(j), block);
       const T* line = matrix + across.offset;
-      UNROLLED(chunk, CHUNKS) UNROLLED(v, VECTOR) {
-        const int k = first_k + chunk * CHUNK + v;
-        const Line down = BACKWARD ? gate<DEPTH>(k, block) : source<DEPTH>(k);
-        w[chunk][v][j] = across.exists && down.exists ? line[down.offset] : T(0);
+      UNROLLED(chunk, CHUNKS) {
+        Vector weights;
+        UNROLLED(v, VECTOR) {
+          const int k = first_k + chunk * CHUNK + v;
+          const Line down = BACKWARD ? gate<DEPTH>(k, block) : source<DEPTH>(k);
+          weights.of[v] = across.exists && down.exists ? line[down.offset] : T(0);
+        }
+        if (chunk < HELD) held[chunk % HELD][j] = weights;
+        else stored[((chunk - HELD) * SPREAD + j) * MULTIPLIERS] = weights;
       }
+    }
+  }
+  __device__ void recall(int chunk, T (*w)[SPREAD]) const {
+    UNROLLED(j, SPREAD) {
+      const Vector weights = chunk < HELD ? held[chunk % HELD][j]
+                                          : stored[((chunk - HELD) * SPREAD + j) * MULTIPLIERS];
+      UNROLLED(v, VECTOR) w[v][j] = weights.of[v];
     }
   }
 
   // Calls `give(row, column, sum)` for this thread's part of its slice's sums.
   template <class F> __device__ void times(const T (*operand)[OPERAND_WIDTH], F give) const {
+    T sums[TENSOR ? ROWS / 8 : ROWS][TENSOR ? 8 : SPREAD] = {};
+    UNROLLED(chunk, CHUNKS) {
+      T w[VECTOR][SPREAD];
+      recall(chunk, w);
+      const int k = first_k + chunk * CHUNK;
 #if TENSOR
-    T sums[ROWS / 8][2][4] = {};
-    UNROLLED(chunk, CHUNKS) UNROLLED(tile, ROWS / 8) {
-      const Vector x = *(const Vector*)&operand[tile * 8 + lane / 4][first_k + chunk * CHUNK];
-      UNROLLED(half, 2)
-        tensor_product(sums[tile][half], w[chunk][0] + 2 * half, w[chunk][1] + 2 * half, x.of);
-    }
-    UNROLLED(tile, ROWS / 8) UNROLLED(j, 4) UNROLLED(i, 2)
-      give(tile * 8 + lane % 4 * 2 + i, column(j), sums[tile][j / 2][j % 2 * 2 + i]);
+      UNROLLED(tile, ROWS / 8) {
+        const Vector x = *(const Vector*)&operand[tile * 8 + lane / 4][k];
+        UNROLLED(j, 2) tensor_product(sums[tile] + 4 * j, w[0] + 2 * j, w[1] + 2 * j, x.of);
+      }
 #else
-    T sums[ROWS][SPREAD] = {};
-    UNROLLED(chunk, CHUNKS) UNROLLED(row, ROWS) {
-      const Vector x = *(const Vector*)&operand[row][first_k + chunk * CHUNK];
-      UNROLLED(v, VECTOR) UNROLLED(j, SPREAD) sums[row][j] += w[chunk][v][j] * x.of[v];
+      UNROLLED(row, ROWS) {
+        const Vector x = *(const Vector*)&operand[row][k];
+        UNROLLED(v, VECTOR) UNROLLED(j, SPREAD) sums[row][j] += w[v][j] * x.of[v];
+      }
+#endif
     }
+#if TENSOR
+    UNROLLED(tile, ROWS / 8) UNROLLED(j, 4) UNROLLED(i, 2)
+      give(tile * 8 + lane % 4 * 2 + i, column(j), sums[tile][2 * j + i]);
+#else
     // A lane's column j + half is its partner's column j, so halving leaves each lane its own.
     _Pragma("unroll") for (int half = SPREAD / 2; half; half /= 2)
       UNROLLED(row, ROWS) UNROLLED(j, SPREAD / 2)
@@ -130,6 +150,7 @@ template <int SENDERS, bool CROSSES, int BYTES> struct Channel {
 };
 
 struct Shared {
+  Vector stored[CHUNKS > HELD ? (CHUNKS - HELD) * SPREAD * MULTIPLIERS : 1];
   alignas(16) T operand[2][GROUPS][ROWS][OPERAND_WIDTH];
   T partial[2][GROUPS][SOURCES][ROWS][PARTIAL_WIDTH];
   // What the next steps read from global memory. Each owner has cells of its own.
@@ -139,11 +160,13 @@ struct Shared {
 };
 static_assert(sizeof(Shared) <= SHARED_BYTES, "the launch gives too little shared memory");
 
-// Unrolling makes the places of a step's buffers constants.
-template <int UNROLL, class F> __device__ inline void each_step(int steps, F take) {
+// Unrolling makes the places of a step's buffers constants, and keeps a group's unit in registers.
+template <int UNROLL, int GROUP_UNROLL, class F>
+__device__ inline void each_step(int steps, F take) {
   for (int round = 0;; ++round) UNROLLED(i, UNROLL) {
     if (round * UNROLL + i >= steps) return;
-    UNROLLED(group, GROUPS) take(round * UNROLL + i, group);
+    _Pragma("unroll GROUP_UNROLL")
+    for (int group = 0; group < GROUPS; ++group) take(round * UNROLL + i, group);
   }
 }
 
@@ -153,10 +176,10 @@ __device__ inline void start_together() {
 }
 
 __device__ inline void multiply(const Layer& layer, Shared& shared, int block, int direction) {
-  Product product;
+  Product product{shared.stored + threadIdx.x};
   product.load(layer.recurrent_matrix + direction * layer.weight_gap, block);
   start_together();
-  each_step<GROUPS == 1 ? 2 : 1>(layer.steps, [&](int step, int group) {
+  each_step<GROUPS == 1 ? 2 : 1, 1>(layer.steps, [&](int step, int group) {
     const auto partial = shared.partial[step & 1][group][BACKWARD * block * SLICES + product.slice];
     shared.operands.await(step, group, threadIdx.x == 0);
     product.times(shared.operand[step & 1][group], [&](int row, unsigned column, T sum) {
@@ -215,7 +238,7 @@ struct Owner {
     const Biases biases(layer, direction, block * UNITS + unit);
     start_together();
     UNROLLED(group, GROUPS) publish(0, group);
-    each_step<GROUPS == 1 ? AHEAD : 1>(layer.steps, [&](int step, int group) {
+    each_step<GROUPS == 1 ? AHEAD : 1, GROUPS>(layer.steps, [&](int step, int group) {
       T read[READ], sums[GATES];
       read_step(step, group, read);
       ForwardStep now;
@@ -237,7 +260,7 @@ struct Owner {
   __device__ void backward() {
     T shares[GROUPS][BIAS_SHARES] = {};
     start_together();
-    each_step<GROUPS == 1 ? AHEAD : 1>(layer.steps, [&](int step, int group) {
+    each_step<GROUPS == 1 ? AHEAD : 1, GROUPS>(layer.steps, [&](int step, int group) {
       T read[READ];
       read_step(step, group, read);
       BackwardStep now;

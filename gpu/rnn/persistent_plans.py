@@ -66,32 +66,39 @@ class Tiles:
         self.operand_width = self.depth + plan.tensor * ((8 - self.depth) % 16)
         self.partial_width = units if backward else self.columns + 2 * plan.tensor
         self.sources = self.slices * (plan.blocks if backward else 1)
+        # Each quarter of a processor has 512 registers for a lane of its warps.
+        self._registers = min(512 // _pieces(self.threads, 4 * _WARP) // 8 * 8, 255)
+        sums = plan.rows * (1 if plan.tensor else plan.spread) * itemsize // 4
+        room = min(self._registers - sums - 16, _MOST_WEIGHT_REGISTERS) // (4 * plan.spread)
+        chunks = self.depth // self.slices // chunk
+        # Weights from shared memory need registers to land in.
+        self.held = chunks if chunks <= room else room - 1
+        self._stored_bytes = (chunks - self.held) * plan.spread * self.multipliers * 16
 
     @property
     def shared_bytes(self) -> int:
         rows, groups = self._plan.rows, self._plan.groups
         cells = 2 * rows * (self.operand_width + self.sources * self.partial_width)
         cells += self.ahead * (self._gates + 3 * self._backward) * self.owners
-        return _rounded(groups * cells * self._itemsize, 16) + 32 * groups
+        return (
+            _rounded(groups * cells * self._itemsize, 16)
+            + 32 * groups
+            + max(self._stored_bytes, 16)
+        )
 
     @property
     def defines(self) -> dict[str, Any]:
-        names = "units columns slices depth threads ahead operand_width partial_width"
+        names = "units columns slices depth held threads ahead operand_width partial_width"
         own = {name: getattr(self, name) for name in (*names.split(), "shared_bytes")}
         return {name.upper(): value for name, value in {**self._plan._asdict(), **own}.items()}
 
     def fits(self, card: Card) -> bool:
-        plan, words = self._plan, self._itemsize // 4
-        weights = self.depth // self.slices * words
-        sums = plan.rows * (1 if plan.tensor else plan.spread) * words
-        units = (24 + 14 * words) + plan.groups * (14 + 6 * words)
-        needed = max(weights + sums + 16, units)
-        # Each quarter of a processor has 512 registers for a lane of its warps.
-        registers = min(512 // _pieces(self.threads, 4 * _WARP) // 8 * 8, 255)
+        words = self._itemsize // 4
+        of_units = 24 + 14 * words + self._plan.groups * (14 + 6 * words)
         return (
             self.threads <= _MOST_THREADS
-            and weights <= _MOST_WEIGHT_REGISTERS
-            and needed <= registers
+            and self.held > 0
+            and of_units <= self._registers
             and self.shared_bytes <= card.shared_bytes
         )
 
@@ -106,6 +113,8 @@ class Tiles:
             shuffles = warps * plan.rows * (plan.spread - 1) * words
             multiply = products * words * (1 + 0.5 / plan.spread) + 3 * shuffles
             delay += 12 * math.log2(plan.spread)
+        stored = self._stored_bytes / 128
+        multiply = max(multiply + stored / 4, stored + multiply / 2)
         sends = self.sources if self._backward else plan.blocks
         # What an owner does between two products, and all that it does.
         urgent = (60 if self._backward else 100 + 140 * words**1.5) + 8 * sends

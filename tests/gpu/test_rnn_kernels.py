@@ -47,6 +47,13 @@ def test_each_kind_of_plan_agrees_with_the_cpu(gpu, monkeypatch, mode, plan):
     assert_like_host(gpu, PersistentRnn, deep, 4, 3, lengths=(2, 3, 1, 3))
 
 
+def test_weights_beyond_the_registers_stay_in_shared_memory(gpu, monkeypatch):
+    plan = LaunchPlan(1, 2, 1, 4, 4, tensor=False)
+    monkeypatch.setattr("dmlrt.gpu.rnn.choice.launch_plans", lambda *sizes: [plan])
+    assert Tiles(plan, gates=4, hidden=72, itemsize=8, backward=False).shared_bytes > 2**15
+    assert_like_host(gpu, PersistentRnn, RnnSpec("lstm", 3, 72), 3, 3)
+
+
 @pytest.mark.parametrize("mode", MODES)
 def test_stepwise_agrees_with_the_cpu(gpu, mode):
     assert_like_host(gpu, StepwiseRnn, RnnSpec(mode, 1, 19), 35, 1)
@@ -64,7 +71,8 @@ def test_single_precision(any_gpu, algorithm):
 @pytest.mark.parametrize("precision", ["double", "single"])
 @pytest.mark.parametrize("mode", ["lstm", "gru", "rnn_tanh"])
 @pytest.mark.parametrize(
-    ("hidden", "batch"), [(1, 700), (33, 1), (67, 300), (100, 61), (129, 17), (203, 131), (255, 9)]
+    ("hidden", "batch"),
+    [(1, 700), (33, 1), (67, 300), (100, 61), (129, 17), (203, 131), (255, 9), (310, 40)],
 )
 def test_the_likeliest_plan_is_right_at_many_sizes(real_gpu, precision, mode, hidden, batch):
     with GPUContext(GPUSettings(deterministic=True), precision) as gpu:
