@@ -7,7 +7,7 @@ chain is found although its large temporaries are not worth keeping.
 from __future__ import annotations
 
 from collections.abc import Hashable
-from itertools import count
+from itertools import count, repeat
 from typing import NamedTuple
 
 from .. import ir
@@ -58,7 +58,7 @@ class _Sharing:
             if earlier:
                 self.repeats.add(statement)
                 self._numbers[result] = self._number(earlier.value)
-                if self._pays(statement, earlier, [*enclosing, position][earlier.depth]):
+                if self._pays(statement, earlier, [*enclosing, position]):
                     self._share(statement, earlier.value)
                     continue
             hidden.append((key, earlier))
@@ -85,13 +85,22 @@ class _Sharing:
         is_fit = isinstance(statement, ir.Fit)
         return (statement.kind, statement.is_result, *operands) if is_fit else None
 
-    def _pays(self, statement: ir.Statement, earlier: _Earlier, needed_at: int) -> bool:
+    def _pays(self, statement: ir.Statement, earlier: _Earlier, positions: list[int]) -> bool:
+        needed_at, position = positions[earlier.depth], positions[-1]
         if not self._assigned_into.isdisjoint([earlier.value, *statement.results]):
             return False
         if not earlier.value.holds_memory or self._last_read.get(earlier.value, 0) >= needed_at:
             return True
+        if any(map(self._is_kept_for, statement.operands, repeat(position))):
+            return True  # the result can be kept in that operand's stead
         is_near = needed_at - earlier.position <= _LONGEST_WAIT
         return not is_cheap(statement) and (is_near or self._sizes.is_slight(earlier.value))
+
+    def _is_kept_for(self, operand: ir.Value, position: int) -> bool:
+        """Whether it is a large matrix that sharing keeps alive until just here."""
+        kept = self.substitution.of(operand)
+        is_large = kept is not operand and not self._sizes.is_slight(kept)
+        return is_large and self._last_read[kept] == position
 
     def _share(self, statement: ir.Statement, earlier: ir.Value) -> None:
         [result] = statement.results

@@ -88,9 +88,9 @@ def risk_of(statement: ir.Statement) -> Risk:
     is_gather = name in ("[]", "[]=") and any(each and each.holds_memory for each in indices)
     if is_gather or not (name in NEED_ONLY_SHAPES or form.signature.cellwise):
         return Risk.FAULT
-    gives_matrix = statement.results[0].holds_memory
-    checked = statement.results[0] if gives_matrix else statement.operands[0]
-    return Risk.NONE if checked.type.shape else Risk.SHAPES
+    # The checker gives a result its shape only by running the rule.
+    matrices = [each for each in (*statement.operands, *statement.results) if each.holds_memory]
+    return Risk.NONE if all(each.type.shape for each in matrices) else Risk.SHAPES
 
 
 def _is_safe_on_scalars(statement: ir.Apply, kinds: list[Kind]) -> bool:

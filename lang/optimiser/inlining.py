@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from .editing import Copier
 # In statements, outside loops and inside them: the largest callee, and what one function may gain.
 _LARGEST = {False: 100, True: 1000}
 _BUDGET = {False: 3000, True: 6000}
+_PROGRAM_BUDGET = 30_000
 _MOST_NESTED_CALLS = 12
 
 
@@ -42,77 +44,87 @@ def depth_of(block: ir.Block) -> Depth:
 class _Outline(NamedTuple):
     size: int
     depth: Depth
-    callees: set[Definition]
+    callees: list[Definition]
 
 
 class Inliner:
+    """Serves one program, whose growth as a whole is bounded too."""
+
     def __init__(self, checked: Mapping[Definition, ir.Function]) -> None:
         self._checked = checked
         self._outlines: dict[Definition, _Outline] = {}
-        self._bottoms_out: dict[Definition, bool] = {}
+        self._full_sizes: dict[Definition, float] = {}
+        self._room = _PROGRAM_BUDGET
 
     def inline_calls(self, function: ir.Function) -> None:
-        calls = Counter(each.callee for each in ir.walk(function.body) if isinstance(each, ir.Call))
+        calls = Counter(_callees(function))
         if not calls:
             return
         budget = dict(_BUDGET)
         read = set(function.results).union(*map(ir.read_by, ir.walk(function.body)))
 
+        def is_worth_it(call: ir.Call, depth: Depth) -> bool:
+            outline, hot = self._outline(call.callee), depth.loops > 0
+            size = self._full_size(call.callee)
+            # The script's only call of a function adds no code, and shows it its arguments.
+            is_moved = function.definition is None and calls[call.callee] == 1
+            return (
+                (size <= _LARGEST[hot] or (is_moved and size < math.inf))
+                and outline.size <= min(budget[hot], self._room)
+                and depth.has_room_for(outline.depth)
+                and len(call.span.callers()) < _MOST_NESTED_CALLS
+            )
+
         def expand(block: ir.Block, depth: Depth) -> None:
             pending, block.statements = block.statements[::-1], []
             while pending:
                 statement = pending.pop()
-                if not isinstance(statement, ir.Call):
-                    block.statements.append(statement)
-                    for inner in statement.blocks:
-                        expand(inner, depth.inside(statement))
-                    continue
-                callee, hot = self._checked[statement.callee], depth.loops > 0
-                pending += results_required(statement, callee, read)[::-1]
-                # Where it is the only call, the copy takes the place of the function itself.
-                is_moved = function.definition is None and calls[statement.callee] == 1
-                room = budget[hot] if is_moved else min(_LARGEST[hot], budget[hot])
-                if self._fits(statement, depth, room):
-                    budget[hot] -= self._outline(statement.callee).size
-                    body = inlined_body(statement, callee)
-                    read.update(*map(ir.read_by, ir.walk(ir.Block(body))))
-                    pending += body[::-1]
-                    function.rewrites.append(("inline", statement.span))
-                else:
-                    block.statements.append(statement)
+                if isinstance(statement, ir.Call):
+                    callee = self._checked[statement.callee]
+                    pending += _results_required(statement, callee, read)[::-1]
+                    if is_worth_it(statement, depth):
+                        body = inlined_body(statement, callee)
+                        read.update(*map(ir.read_by, ir.walk(ir.Block(body))))
+                        pending += body[::-1]
+                        budget[depth.loops > 0] -= self._outline(statement.callee).size
+                        self._room -= self._outline(statement.callee).size
+                        function.rewrites.append(("inline", statement.span))
+                        continue
+                block.statements.append(statement)
+                for inner in statement.blocks:
+                    expand(inner, depth.inside(statement))
 
         expand(function.body, Depth())
-
-    def _fits(self, call: ir.Call, depth: Depth, room: int) -> bool:
-        outline = self._outline(call.callee)
-        return (
-            outline.size <= room
-            and depth.has_room_for(outline.depth)
-            and len(call.span.callers()) < _MOST_NESTED_CALLS
-            and not self._leads_to_recursion(call.callee)
-        )
 
     def _outline(self, definition: Definition) -> _Outline:
         if definition not in self._outlines:
             function = self._checked[definition]
-            statements = list(ir.walk(function.body))
-            size = len(statements) + len(function.parameters) + len(function.results)
-            callees = {each.callee for each in statements if isinstance(each, ir.Call)}
-            self._outlines[definition] = _Outline(size, depth_of(function.body), callees)
+            size = sum(1 for _ in ir.walk(function.body))
+            size += len(function.parameters) + len(function.results)
+            self._outlines[definition] = _Outline(size, depth_of(function.body), _callees(function))
         return self._outlines[definition]
 
-    def _leads_to_recursion(self, definition: Definition) -> bool:
-        """Depth first. A function on the path counts as recursive until its callees clear it."""
-        bottoms_out, pending = self._bottoms_out, [(definition, False)]
+    def _full_size(self, definition: Definition) -> float:
+        """With the small functions that it calls, or infinite if it leads to recursion.
+
+        The search is depth first, and a function is infinite for as long as it is on the path.
+        """
+        sizes, pending = self._full_sizes, [(definition, False)]
         while pending:
             each, is_leaving = pending.pop()
-            callees = self._outline(each).callees
+            outline = self._outline(each)
             if is_leaving:
-                bottoms_out[each] = all(bottoms_out[callee] for callee in callees)
-            elif each not in bottoms_out:
-                bottoms_out[each] = False
-                pending += [(each, True), *((callee, False) for callee in callees)]
-        return not bottoms_out[definition]
+                inner = [sizes[callee] for callee in outline.callees]
+                small = sum(size for size in inner if size <= _LARGEST[True])
+                sizes[each] = math.inf if math.inf in inner else outline.size + small
+            elif each not in sizes:
+                sizes[each] = math.inf
+                pending += [(each, True), *((callee, False) for callee in outline.callees)]
+        return sizes[definition]
+
+
+def _callees(function: ir.Function) -> list[Definition]:
+    return [each.callee for each in ir.walk(function.body) if isinstance(each, ir.Call)]
 
 
 def inlined_body(call: ir.Call, callee: ir.Function) -> list[ir.Statement]:

@@ -1,82 +1,10 @@
-"""Writing in place must be invisible, and must really happen."""
+"""Writing in place must really happen. That it is invisible, the random programs show."""
 
-import random
 import tracemalloc
 
-import numpy as np
 import pytest
 
 import dmlrt
-from dmlrt.lang.ownership import Ownership
-
-NAMES = ["A", "B", "C"]
-PRELUDE = """
-same = function(matrix[double] X) return (matrix[double] Y) { Y = X }
-twice = function(matrix[double] X) return (matrix[double] P, matrix[double] Q) { P = X + 0; Q = P }
-poke = function(matrix[double] X) return (matrix[double] X) { X[2, 2] = -sum(X) %% 7 }
-boxed = function(matrix[double] X) return (list[unknown] l) { l = list(X) }
-A = matrix(seq(1, 4), 2, 2); B = A * 2; C = lent; kept = list(A); n = 0
-"""
-
-
-def random_statement(chance, depth):
-    a, b, c = (chance.choice(NAMES) for _ in range(3))
-    i, j, w = chance.randint(1, 2), chance.randint(1, 2), f"w{depth}"
-    if depth < 3 and chance.random() < 0.3:
-        body, other = random_block(chance, depth + 1), random_block(chance, depth + 1)
-        return chance.choice(
-            [
-                f"if (n %% 3 == {i}) {{ {body} }}",
-                f"if (n %% 2 == 0) {{ {body} }} else {{ {other} }}",
-                f"for (i{depth} in 1:3) {{ {body} }}",
-                f"{w} = 0; while ({w} < {i} & sum({a}) != 0.5) {{ {w} += 1; {body} }}",
-                f"parfor (p in 1:2, check=0) {{ {a}[p, {j}] = n + p }}",
-            ]
-        )
-    return chance.choice(
-        [
-            *[f"n += 1; {a}[{i}, {j}] = n"] * 6,
-            f"{a}[{i}, ] = {b}[{j}, ]",
-            f"{a}[, ] = t({b})",
-            f"{a} = {b}",
-            f"swap = {a}; {a} = {b}; {b} = swap",
-            f"{a} = t({b})",
-            f"{a} = {b}[, ]",
-            f"{a} = matrix({b}, 2, 2)",
-            f"{a} = ({b} + {c}) %% 11",
-            f"{a} = same({b})",
-            f"{a} = poke({b})",
-            f"[{a}, {b}] = twice({c})",
-            f"{a} = eval('same', {b})",
-            f"kept = append(kept, {a})",
-            f"kept[1] = {a}",
-            f"kept = append(kept, boxed({a}))",
-            f"{a} = as.matrix(kept[1])",
-            f"{a} = as.matrix(as.frame({b}))",
-        ]
-    )
-
-
-def random_block(chance, depth):
-    return "\n".join(random_statement(chance, depth) for _ in range(chance.randint(1, 5)))
-
-
-def outcome(script, names):
-    lent = np.array([[5.0, 6.0], [7.0, 8.0]])
-    text = " + ".join(f"toString({name})" for name in names)
-    result = dmlrt.run(f"{script}\ntext = {text}", {"lent": lent}, ["text"])["text"]
-    assert lent.tolist() == [[5, 6], [7, 8]]
-    return result
-
-
-@pytest.mark.parametrize("seed", range(120))
-def test_random_programs_agree_with_always_copying(seed, monkeypatch):
-    chance = random.Random(seed)
-    script = PRELUDE + "\n".join(random_block(chance, 0) for _ in range(3))
-    names = chance.sample([*NAMES, "kept"], chance.randint(2, 4))
-    in_place = outcome(script, names)
-    monkeypatch.setattr(Ownership, "_overwritable", staticmethod(lambda statement: None))
-    assert in_place == outcome(script, names), script
 
 
 def peak_in_matrices(script):
