@@ -81,7 +81,7 @@ class Inliner:
                 statement = pending.pop()
                 if isinstance(statement, ir.Call):
                     callee = self._checked[statement.callee]
-                    pending += _results_required(statement, callee, read)[::-1]
+                    pending += results_required(statement, callee, read)[::-1]
                     if is_worth_it(statement, depth):
                         body = inlined_body(statement, callee)
                         read.update(*map(ir.read_by, ir.walk(ir.Block(body))))
