@@ -96,7 +96,7 @@ class Kernel:
         return np.empty(shape, self._dtype)
 
     def _spread(self, operands: list[Any]) -> list[Any]:
-        spread = []
+        spread: list[Any] = []
         for form, operand in zip(self._group.inputs, operands, strict=True):
             if form.sparse:
                 spread += map(np.ascontiguousarray, (operand.indptr, operand.indices, operand.data))

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from ...lang.fusion.groups import Role
 from .layout import Layout
 from .products import ROWS_OF_DOTS
+from .sparse_products import SHORT_ROW
 from .stages import PRODUCTS, node_at, places_read, width_of
 
 #: For each height of a tile, how many vectors of sums a row may have with 16 registers.
@@ -23,10 +24,13 @@ def product_call(layout: Layout, place: int, down: Callable[[int], str]) -> str:
     depth, cols = width_of(group, a), width_of(group, place)
     if layout.is_sparse(a):
         csr = f"m{a}, columns{a}, values{a}"
+        if node.role is Role.PRODUCT and cols == 1:
+            are_short = f"x{a}[rows] < {SHORT_ROW} * rows"
+            return f"sparse_times_column(m{place}, {csr}, x{b}, count, {are_short})"
         if node.role is Role.PRODUCT:
-            return f"sparse_times(m{place}, {csr}, x{b}, count, {cols})"
-        sums = f"s{place}, {layout.sums[place].padded}"
-        return f"add_sparse_cross_product({sums}, {csr}, m{b}, {down(b)}, count, {cols})"
+            return f"sparse_times_matrix(m{place}, {csr}, x{b}, count, {cols})"
+        target = f"s{place}, {layout.sums[place].padded}"
+        return f"add_sparse_cross_product({target}, {csr}, m{b}, {down(b)}, count, {cols})"
 
     def fetching(streamed: int, steps_for_each_row: float) -> str:
         """The products that read an input share the fetching of its next block."""

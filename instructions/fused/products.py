@@ -27,6 +27,9 @@ from ..native.language import (
 
 ROWS_OF_DOTS = 4
 _BITS_OF_LINE = 512
+#: Where at most one cell in this many is not zero, as in a matrix that marks each row's cluster.
+_ZEROS_WORTH_SKIPPING = 8
+_SAMPLED_ROWS, _MOST_FETCHED = 4, 128
 
 
 @native
@@ -138,11 +141,45 @@ def times_matrix(
 
 
 @native
+def _is_mostly_zeros(a: Array, down: int, rows: int, cols: Constant) -> bool:
+    L = lanes_of(a)
+    counts = splat(real(0), L)
+    # A sample is enough, since either way gives the product.
+    for i in rolled(min(rows, _SAMPLED_ROWS)):
+        for j in rolled(0, cols, L):
+            counts += load(a, i * down + j, L, cols - j) != 0
+    return sum_of(counts) * _ZEROS_WORTH_SKIPPING <= min(rows, _SAMPLED_ROWS) * cols
+
+
+@native
+def _add_scaled_rows(
+    sums: Array, padded: int, a: Array, a_cols: Constant, b: Array, b_cols: Constant
+) -> None:
+    """The outer product of two rows, for the cells of `a` that are not zero."""
+    L = lanes_of(b)
+    places, count = scratch(a_cols, 0), 0
+    for j in rolled(a_cols):
+        places[count] = j
+        count += a[j] != 0
+    for n in rolled(count):
+        target, factor = sums + places[n] * padded, a[places[n]]
+        for j in rolled(0, b_cols - b_cols % L, L):
+            store(target, j, fma(factor, load(b, j, L), load(target, j, L)))
+        for last in unrolled(b_cols - b_cols % L, b_cols, L):
+            store(target, last, fma(factor, load(b, last, L, b_cols % L), load(target, last, L)))
+
+
+@native
 def add_cross_product(
     sums: Array, padded: int, a: Array, a_down: int, a_cols: Constant, b: Array, b_down: int,
     b_cols: Constant, rows: int, height: Constant, width: Constant, ahead: Array, pace: Constant,
 ) -> None:  # fmt: skip
     """Add `t(a) %*% b` to `sums`, whose rows are padded to whole vectors."""
+    if a_cols >= _ZEROS_WORTH_SKIPPING and _is_mostly_zeros(a, a_down, rows, a_cols):
+        for i in rolled(rows):
+            ahead = _fetch(ahead, min(b_cols // 2, _MOST_FETCHED) if pace else 0)
+            _add_scaled_rows(sums, padded, a + i * a_down, a_cols, b + i * b_down, b_cols)
+        return
     whole = a_cols - a_cols % height
     for i in rolled(0, whole, height):
         ahead = _panels(
@@ -154,49 +191,6 @@ def add_cross_product(
             sums + whole * padded, padded, a + whole, 1, a_down, b, b_down,
             rows, b_cols, a_cols - whole, width, True, ahead, pace,
         )  # fmt: skip
-
-
-@native(reorders=True)
-def sparse_times(
-    out: Array, starts: Array, columns: Array, values: Array, b: Array, rows: int, cols: Constant
-) -> None:
-    L = lanes_of(values)
-    vectors = (cols + L - 1) // L
-    sums = scratch(vectors, splat(real(0), L))
-    for i in rolled(rows):
-        if cols == 1:
-            total = real(0)
-            for at in rolled(starts[i], starts[i + 1]):
-                total += values[at] * b[columns[at]]
-            out[i] = total
-            continue
-        for n in unrolled(vectors):
-            sums[n] = 0
-        for at in rolled(starts[i], starts[i + 1]):
-            for n in unrolled(vectors):
-                cells = load(b, columns[at] * cols + n * L, L, cols - n * L)
-                sums[n] = fma(values[at], cells, sums[n])
-        for n in unrolled(vectors):
-            store(out, i * cols + n * L, sums[n], cols - n * L)
-
-
-@native
-def add_sparse_cross_product(
-    sums: Array, padded: Constant, starts: Array, columns: Array, values: Array,
-    b: Array, b_down: int, rows: int, cols: Constant,
-) -> None:  # fmt: skip
-    L = lanes_of(sums)
-    row = scratch(max(padded // L, 1), splat(real(0), L))
-    for i in rolled(rows):
-        factor = b[i * b_down]
-        for n in unrolled(padded // L):
-            row[n] = load(b, i * b_down + n * L, L, cols - n * L)
-        for at in rolled(starts[i], starts[i + 1]):
-            target, value = sums + columns[at] * padded, values[at]
-            if cols == 1:
-                target[0] = fma(value, factor, target[0])
-            for n in unrolled(padded // L):
-                store(target, n * L, fma(value, row[n], load(target, n * L, L)))
 
 
 @native

@@ -7,7 +7,7 @@ import functools
 from ...lang.fusion.groups import Role
 from ..native import maths
 from ..native.functions import NativeFunction, native_source
-from . import folds, products
+from . import folds, products, sparse_products
 from .c_expressions import VECTORISED
 from .layout import Layout
 from .loops import Loop, start_fold
@@ -15,7 +15,8 @@ from .product_calls import product_call
 from .stages import node_at, width_of
 from .writer import Writer
 
-_NAMES = {**vars(folds), **vars(products), **{name: getattr(maths, name) for name in VECTORISED}}
+_NAMES = vars(folds) | vars(products) | vars(sparse_products)
+_NAMES |= {name: getattr(maths, name) for name in VECTORISED}
 
 
 def kernel_of(layout: Layout) -> tuple[NativeFunction, tuple[float, ...]]:
@@ -46,7 +47,8 @@ def _function(text: str) -> NativeFunction:
 
 def _write_body(out: Writer) -> None:
     group, layout = out.group, out.layout
-    out.line(f"last = min((part + 1) * share, {out.setting(group.rows)})")
+    out.line(f"rows = {out.setting(group.rows)}")
+    out.line("last = min((part + 1) * share, rows)")
     out.line("aligned = buffers + -address_of(buffers) % 64 * 8 // width_of(buffers)")
     out.line(f"own = aligned + seat * {out.setting(layout.buffer_size)}")
     for place, start in layout.buffers.items():

@@ -138,9 +138,8 @@ class NativeFunction:
 
     def content(self) -> str:
         """All that its machine code depends on, found without parsing anything."""
-        functions, texts, lines = [self], {}, []
+        functions, lines = [self], []
         for function in functions:
-            texts[function.text] = None
             lines.append(f"{function.name} {function.reorders} {function.inlines}")
             for name in function._mentioned:
                 value = function._fixed.get(name, function._names.get(name))
@@ -150,7 +149,7 @@ class NativeFunction:
                     lines.append(f"{name} is {functions.index(value)}")
                 elif isinstance(value, int | float | tuple):
                     lines.append(f"{name} = {value!r}")
-        return "\n".join([*lines, *texts])
+        return "\n".join([*lines, *dict.fromkeys(each.text for each in functions)])
 
 
 @overload

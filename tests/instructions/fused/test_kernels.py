@@ -151,6 +151,18 @@ def test_products(rows, depth, cols, precision, sparse):
     check(["t(X) %*% P", "sum(P)", "rowMaxs(2 - X %*% t(C))"], inputs, start, precision)
 
 
+def test_short_sparse_rows_beside_long_ones():
+    lengths = RANDOM.permutation([*range(40), 1024, 1025, 1500, *[0, 1] * 400])
+    X = (np.arange(1500) < lengths[:, None]) * RANDOM.random((len(lengths), 1500))
+    check(["X %*% v + 1"], {"X": scipy.sparse.csr_array(X), "v": RANDOM.random((1500, 1))})
+
+
+def test_a_step_of_k_means():
+    X = RANDOM.integers(0, 9, (700, 23)).astype(float)
+    start = "D = -2 * X %*% t(C) + t(rowSums(C ^ 2)); P = D <= rowMins(D); P = P / rowSums(P)"
+    check(["t(P) %*% X", "colSums(P)", "rowIndexMin(D)"], {"X": X, "C": X[:19]}, start)
+
+
 @pytest.mark.parametrize("odd", ["X", "v", "w"])
 def test_a_zero_adds_nothing_to_a_product(odd):
     inputs = {"X": RANDOM.random((50, 9)), "v": RANDOM.random((9, 1)), "w": RANDOM.random((50, 1))}
