@@ -4,24 +4,30 @@ DML's values never share changes, yet slices are views and an assignment copies 
 value that may reach an indexed assignment has a flag at run time: whether it alone can see its
 memory. A new matrix starts with the flag set, and the flag follows it through phis. Whatever may
 come to share its memory either gets its own copy, if that is a matrix such as a slice, or clears
-the flag. An indexed assignment writes in place if the flag is set and the old value is never read
-again; otherwise it copies, and the copy has its flag set.
+the flag, unless it is gone before the next indexed assignment.
+
+An indexed assignment writes in place if the flag is set and the old value is never read again;
+otherwise it copies, and the copy has its flag set.
 """
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
 
 from . import ir
 from .checker import possible_forms
 from .types import Kind
+
+_LONGEST_BRIEF = 100
 
 
 class Ownership:
     """Needs liveness to have run."""
 
     def __init__(self, function: ir.Function) -> None:
+        self._function = function
         phi_of: dict[ir.Value, ir.Phi] = {}
         pending = []
         for statement in ir.walk(function.body):
@@ -67,8 +73,44 @@ class Ownership:
             for operand in dict.fromkeys(statement.operands)
             if operand in self.tracked and operand not in statement.released
         ]
-        only_matrices = all(can_be_unshared(result) for result in statement.results)
-        return [] if not exposed or (only_matrices and self.makes_new(statement)) else exposed
+        is_safe = not exposed or not self._may_share(statement) or self._is_brief(statement)
+        return [] if is_safe else exposed
+
+    def _may_share(self, statement: ir.Statement) -> bool:
+        return not (all(map(can_be_unshared, statement.results)) and self.makes_new(statement))
+
+    def _is_brief(self, first: ir.Statement) -> bool:
+        """Whether the results, and all that may share their memory, are read for the last time in
+        this block before any indexed assignment. A read by a phi is never seen to be the last."""
+        block, place = self._places[first]
+        sharing = {result for result in first.results if result.holds_memory}
+        reads_left = sum(self._reads[value] for value in sharing)
+        for later in block.statements[place + 1 : place + _LONGEST_BRIEF]:
+            if not reads_left:
+                break
+            for statement in ir.walk(ir.Block([later])):
+                if isinstance(statement, ir.Apply) and statement.name == "[]=":
+                    return False
+                reads = sum(operand in sharing for operand in statement.operands)
+                reads_left -= reads
+                if reads and self._may_share(statement):
+                    more = [result for result in statement.results if result.holds_memory]
+                    sharing.update(more)
+                    reads_left += sum(self._reads[value] for value in more)
+        return not reads_left
+
+    @cached_property
+    def _reads(self) -> Counter[ir.Value]:
+        read = (value for each in ir.walk(self._function.body) for value in ir.read_by(each))
+        return Counter([*read, *self._function.results])
+
+    @cached_property
+    def _places(self) -> dict[ir.Statement, tuple[ir.Block, int]]:
+        return {
+            statement: (block, place)
+            for block in ir.blocks_of(self._function)
+            for place, statement in enumerate(block.statements)
+        }
 
     def handed_over(self, inputs: Sequence[ir.Value], dying: Sequence[ir.Value]) -> set[ir.Value]:
         """Of the values that go into phis together, those whose flag goes with them."""

@@ -102,7 +102,9 @@ REWRITES = {
          LOOP + "{ A = exp(X); A[i, 1] = 0; R += sum(A) }",
          "R = 0; for (i in seq(1, zero, n)) R += sum(X %*% X)"],
     ),
-    "cancel-transposes": (["R = t(t(Y))"], ["R = t(t(X) + 1)", "R = X; if (n > 1) R = 1; R = t(t(R))"]),
+    "cancel-transposes": (
+        ["R = t(t(Y))"], ["R = t(t(X) + 1)", "R = X; if (n > 1) R = 1; R = t(t(R))"],
+    ),
     "aggregate-transpose": (
         ["R = sum(t(X))", "R = rowMaxs(t(Y))", "R = colSums(t(X))", "R = nrow(t(X))"],
         ["R = max(t(X), 1)", "R = rowIndexMax(t(X))", "R = cumsum(t(X))"],

@@ -27,6 +27,7 @@ def peak_in_matrices(script):
         "for (j in 1:2) M[i, j] = sum(M)",
         "row = M[i, ]; M[i, ] = M[i + 1, ]; M[i + 1, ] = row",
         "M[i, 1] += total(M)",
+        "M[i, 1] = max(t(M[1:900, ]) %*% M[1:900, 1])",
     ],
 )
 @pytest.mark.parametrize("blur", ["", "if (nrow(M) < 0) M = list()"])

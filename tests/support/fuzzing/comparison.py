@@ -4,6 +4,7 @@ import contextlib
 import io
 import random
 import sys
+import traceback
 import warnings
 from collections import Counter
 from typing import NamedTuple
@@ -23,7 +24,7 @@ from dmlrt.runtime.fusion.plans import Plan
 from dmlrt.runtime.scalar_loops.running import NativeLoop
 
 from ..fusion import RecordingTarget
-from ..verifier import BadIR, verifying
+from ..verifier import verifying
 
 
 class Way(NamedTuple):
@@ -68,8 +69,8 @@ def difference(program, way, counts=None):
         _count_calls(stack, fired, products, "with_values", "a product was masked")
         try:
             found = _outcome(program, way, {"device": way.device, "gpu": {"force": True}})
-        except BadIR as fault:
-            return str(fault)
+        except Exception:  # the verifier's complaint, or a crash of the compiler
+            return traceback.format_exc(limit=-4)
     counts.update({*fired, "failed" if expected.error else "ran to the end"})
     return _in_words(program, expected, found)
 
