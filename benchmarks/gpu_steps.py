@@ -97,6 +97,7 @@ def measure(cases, peers, settings):
         shutil.rmtree(Path(cache, "dmlrt", "timings"), ignore_errors=True)
         print(title.result() if title else "no peers")
         for case in cases:
+            or_failure(in_dml, *case, settings, 1)  # chooses algorithms, which takes memory
             timings = {"dmlrt": or_failure(in_dml, *case, settings)}
             for peer in peers:
                 if process := compilers.get(case) if peer == "compiled" else torch:

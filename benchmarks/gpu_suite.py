@@ -35,6 +35,8 @@ KERNEL_TESTS = [
         )
     ),
     "tests/instructions/gpu/test_fused.py",
+    "tests/gpu/test_reordering.py",
+    "tests/runtime/test_replay.py::test_an_error_keeps_its_place_and_its_order_among_prints",
     "tests/gpu/test_rnn_algorithm.py::test_digests_are_alike_on_both_devices",
 ]
 # Our kernels of the recurrent layers run only between cuDNN's, whose races are not ours to judge.
@@ -61,6 +63,8 @@ BENCHMARKS = {
     name: [sys.executable, f"benchmarks/{name}.py"]
     for name in ("gpu_memory", "gpu_placement", "image_kernels", "lstm_step", "rnn_rounds")
 }
+BENCHMARKS["gpu_steps"] = [sys.executable, "benchmarks/gpu_steps.py"]
+BENCHMARKS["gpu_process"] = [sys.executable, "benchmarks/gpu_process.py"]
 BENCHMARKS["gpu_workloads"] = [sys.executable, "benchmarks/gpu_workloads.py"]
 BENCHMARKS["grad_step"] = [sys.executable, "benchmarks/grad_step.py", "--device", "gpu"]
 PARTS = CHECKS | BENCHMARKS

@@ -35,8 +35,8 @@ class PlanCache:
         plan = self._plans[key][0] if key in self._plans else build()
         self._plans[key] = plan, self._clock()
         self._plans.move_to_end(key)
-        if len(self._plans) > MOST_PLANS:
-            self._close_oldest()
+        while len(self._plans) > MOST_PLANS and self.drop_idle():
+            pass
         return plan
 
     def drop_idle(self) -> bool:

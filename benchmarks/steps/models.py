@@ -25,8 +25,8 @@ MODELS = {
     "mlp": Model("mlp", 128, 64, 400),
     "lenet": Model("lenet", 64, 64, 100),
     "lstm_small": Model("lstm", 64, 64, 200, (28, 28, 128)),
-    "lstm_medium": Model("lstm", 128, 8, 30, (100, 128, 256)),
-    "lstm_long": Model("lstm", 64, 8, 30, (512, 64, 64)),
+    "lstm_medium": Model("lstm", 128, 8, 40, (100, 128, 256)),
+    "lstm_long": Model("lstm", 64, 8, 40, (512, 64, 64)),
     "lstm_large": Model("lstm", 256, 2, 3, (128, 512, 1024)),
 }
 

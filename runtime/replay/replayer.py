@@ -13,6 +13,7 @@ from ...instructions.values import Value
 from ...lang import ir
 from ...lang.errors import Fault
 from .builtins import Builtins
+from .plans import Plans
 from .recording import Recorder
 from .running import Run, Store, Uncapturable
 from .symbols import Layout, Symbol
@@ -43,6 +44,7 @@ class Replayer:
         #: By the layouts of what is captured, and of what is carried in.
         self._traces: dict[Layout, dict[Layout, list[Trace]]] = {}
         self._recordings = self._refusals = 0
+        self._plans = Plans(GpuTarget(gpu))
         self._key = object()
 
     @property
@@ -127,7 +129,7 @@ class Replayer:
                 if isinstance(site.loop, ir.For):
                     given[site.loop.variable] = Symbol(counter, name="counter")
                 builtins = Builtins(recorder, copies, session)
-                tracer = Tracer(self._program, recorder, builtins, GpuTarget(self._gpu))
+                tracer = Tracer(self._program, recorder, builtins, self._plans)
                 results = tracer.round(site.function, site.loop, given)
                 recorder.title = ""
                 builtins.recurrent.finish()

@@ -9,24 +9,20 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from ...gpu.errors import NotCapturable
-from ...instructions.registry import builtin_table
 from ...instructions.session import Site
 from ...instructions.values import kind_of, type_of
 from ...lang import ir
 from ...lang.checker import CONDITION, operand_notes
 from ...lang.errors import Caller, DMLError, Fault, Span, error_at
-from ...lang.fusion.groups import Form
-from ...lang.fusion.operations import Operations
-from ...lang.fusion.planner import plan
 from ...lang.fusion.regions import Region, chooses_mask, split_into_regions
 from ...lang.types import Kind, Type
 from .. import calls
 from .builtins import Builtins
+from .plans import Plans
 from .recording import Recorder
 from .symbols import Symbol, Traced, value_of
 
 if TYPE_CHECKING:
-    from ...lang.fusion.targets import Target
     from ..program import Program
 
 MOST_STATEMENTS = 6000
@@ -58,10 +54,10 @@ class _Frame(NamedTuple):
 
 class Tracer:
     def __init__(
-        self, program: Program, recorder: Recorder, builtins: Builtins, target: Target
+        self, program: Program, recorder: Recorder, builtins: Builtins, plans: Plans
     ) -> None:
         self._program, self._recorder, self._builtins = program, recorder, builtins
-        self._target = target
+        self._plans = plans
         self._reads: dict[ir.Function, Counter[ir.Value]] = {}
         self._statements_left = MOST_STATEMENTS
         #: How many calls the loop itself is inlined in. The frame that runs it reports those.
@@ -111,31 +107,26 @@ class Tracer:
     def _fuse(self, frame: _Frame, region: Region) -> bool:
         """Record a region by its plan, if it has one."""
         inputs = frame.get(region.inputs)
-        if not all(kind_of(each).within(Kind.MATRIX | Kind.NUMBER) for each in inputs):
+        planned = self._plans.of(region, inputs)
+        if planned is None:
             return False
-        forms = [Form(getattr(each, "shape", None), hasattr(each, "nnz")) for each in inputs]
-        if all(form.shape in (None, (1, 1)) for form in forms):
-            return False  # which the host may be able to compute
-        try:
-            operations = Operations(region, forms, builtin_table())
-        except Fault:
-            return False
+        operations, steps = planned
         frame.release(region.last_read())
         values = {**dict(enumerate(inputs)), **operations.literals}
-        steps = plan(operations, self._target)
-        reads = Counter(slot for s in steps for each in s.operations for slot in each.arguments)
+        reads = Counter(slot for s, _ in steps for each in s.operations for slot in each.arguments)
         reads.update(operations.outputs)
-        for step in steps:
-            self._enter(frame, step.operations[-1].origin)
+        del inputs
+        for step, kernel in steps:
+            self._enter(step.operations[-1].origin)
             made = NotImplemented
-            if step.groups and (kernel := self._target.kernel(step.groups)):
+            if kernel is not None:
                 operands = [self._recorder.on_device(values[slot]) for slot in step.inputs]
                 made = self._recorder.launch(kernel, operands)
             if made is not NotImplemented:
                 values.update(zip(step.outputs, made, strict=True))
             for each in step.operations:
                 if made is NotImplemented:
-                    self._enter(frame, each.origin)
+                    self._enter(each.origin)
                     arguments = map(values.__getitem__, each.arguments)
                     values[each.result] = self._builtins.call(each.builtin.name, *arguments)
                 reads.subtract(each.arguments)
@@ -143,12 +134,12 @@ class Tracer:
         frame.set(region.outputs, [values[slot] for slot in operations.outputs])
         return True
 
-    def _enter(self, frame: _Frame, statement: ir.Statement) -> None:
+    def _enter(self, statement: ir.Statement) -> None:
         what = f"{statement.name} at " if isinstance(statement, ir.Apply) else ""
         self._recorder.title = f"{what}{statement.span}"
 
     def _statement(self, frame: _Frame, statement: ir.Statement) -> None:
-        self._enter(frame, statement)
+        self._enter(statement)
         operands = frame.get(statement.operands)
         match statement:
             case ir.Apply():

@@ -21,9 +21,9 @@ if TYPE_CHECKING:
     from .replayer import Replayer
 
 #: The rounds that run as instructions first: of a loop whose length is known, and of any other.
-WARM_UP, WARM_UP_IF_OPEN = 2, 24
-#: A trace is made for so many rounds to come, and entered for so many.
-FEWEST_TO_RECORD, FEWEST_TO_ENTER = 12, 4
+WARM_UP, WARM_UP_IF_OPEN = 2, 48
+#: A trace costs as much as some tens of rounds, and going into it and out of it as a few.
+FEWEST_TO_RECORD, FEWEST_TO_ENTER = 32, 4
 #: The host's share of an instruction is a tenth of this, so a graph would save little.
 BUSY_SECONDS = 400e-6
 # A graph of more steps than this is not worth making of a loop whose inner loops are replayed.

@@ -3,6 +3,7 @@ import pytest
 from dmlrt.cli import main
 from dmlrt.runtime.library import find_library
 from support.cases import DATA, all_cases, lines_agree
+from support.replay import replay_at_once
 
 CASES = all_cases()
 
@@ -50,6 +51,13 @@ def test_the_comparison_tells_results_apart(want, got, agree):
 @pytest.mark.gpu
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_case_on_the_gpu(check, real_gpu, case):
+    check(case, "-gpu", "force", "--set", "gpu.graphs=false")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_case_on_the_gpu_with_graphs(check, real_gpu, monkeypatch, case):
+    replay_at_once(monkeypatch)
     check(case, "-gpu", "force")
 
 
@@ -63,5 +71,6 @@ COMPUTING_AREAS = ("autodiff", "dnn", "language", "matrix", "operators", "random
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if case.area in COMPUTING_AREAS], ids=str)
-def test_case_on_the_fake_gpu(check, fake, case):
+def test_case_on_the_fake_gpu(check, fake, monkeypatch, case):
+    replay_at_once(monkeypatch)
     check(case, "-gpu", "force")

@@ -113,9 +113,10 @@ def run_loop(loop, **settings):
 
 
 @pytest.fixture(autouse=True)
-def whatever_the_clock_says(monkeypatch):
+def short_loops_are_replayed_whatever_the_clock_says(monkeypatch):
     monkeypatch.setattr(watching, "BUSY_SECONDS", float("inf"))
     monkeypatch.setattr(watching, "WARM_UP_IF_OPEN", 8)
+    monkeypatch.setattr(watching, "FEWEST_TO_RECORD", 12)
 
 
 @pytest.mark.parametrize("name", LOOPS)
