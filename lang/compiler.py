@@ -96,13 +96,13 @@ class Compiler:
     ) -> Unit:
         problems = self._environment.problems
         new: dict[Definition, ir.Function] = {}
-        pending = [*also, *callees(entry)]
+        pending = [*also, *ir.callees(entry)]
         self._check(entry, runs_for_sure)
-        pending += callees(entry)  # which grad may have changed
+        pending += ir.callees(entry)  # which grad may have changed
         for definition in pending:
             if definition not in self._checked and definition not in new:
                 new[definition] = self._checked_function(definition, pending)
-                pending += callees(new[definition])
+                pending += ir.callees(new[definition])
         needed = []
         if not any(problem.severity == "error" for problem in problems):
             self._checked.update(new)
@@ -122,7 +122,7 @@ class Compiler:
         if self._differentiator and (derived := self._differentiator.derived(definition)):
             return derived
         function = translate_function(self._environment, definition)
-        pending += callees(function)
+        pending += ir.callees(function)
         self._check(function, False)
         return function
 
@@ -144,11 +144,11 @@ class Compiler:
     def _finish(self, entry: ir.Function) -> list[ir.Function]:
         """Make the entry ready to run, and give the other functions that this takes."""
         new: dict[Definition, ir.Function] = {}
-        pending = callees(self._ready(entry))
+        pending = ir.callees(self._ready(entry))
         for definition in pending:
             if definition not in self.functions and definition not in new:
                 new[definition] = self._ready(self._checked[definition])
-                pending += callees(new[definition])
+                pending += ir.callees(new[definition])
         self.functions.update(new)
         return list(new.values())
 
@@ -158,7 +158,3 @@ class Compiler:
             gather_fusible(function)
         plan_releases(function)
         return function
-
-
-def callees(function: ir.Function) -> list[Definition]:
-    return [each.callee for each in ir.walk(function.body) if isinstance(each, ir.Call)]

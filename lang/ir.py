@@ -235,6 +235,10 @@ def blocks_of(function: Function) -> list[Block]:
     return blocks
 
 
+def callees(function: Function) -> list[Definition]:
+    return [each.callee for each in walk(function.body) if isinstance(each, Call)]
+
+
 def made_by(statement: Statement) -> list[Value]:
     """The values that a statement makes for those after it."""
     if isinstance(statement, Compound):

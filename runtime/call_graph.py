@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from ..lang import ir
-from ..lang.compiler import Unit, callees
+from ..lang.compiler import Unit
 from ..lang.modules import Definition
 
 # Functions that call no deeper than this run on Python's own stack.
@@ -23,7 +23,7 @@ class CallGraph:
         """Give a height to each new function that cannot recurse. `eval` may call anything."""
         self._entries.append(unit.entry)
         new = [unit.entry, *unit.functions]
-        called = {each: {self._functions[callee] for callee in callees(each)} for each in new}
+        called = {each: {self._functions[callee] for callee in ir.callees(each)} for each in new}
         waiting = {each: called[each] - self._heights.keys() for each in new}
         callers = defaultdict(list)
         for function, others in waiting.items():

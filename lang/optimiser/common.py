@@ -82,8 +82,9 @@ class _Sharing:
         ]
         if isinstance(statement, ir.Apply):
             return statement.name, *statement.names, *operands
-        is_fit = isinstance(statement, ir.Fit)
-        return (statement.kind, statement.is_result, *operands) if is_fit else None
+        if isinstance(statement, ir.Fit):
+            return statement.kind, statement.is_result, *operands
+        return None
 
     def _pays(self, statement: ir.Statement, earlier: _Earlier, positions: list[int]) -> bool:
         needed_at, position = positions[earlier.depth], positions[-1]

@@ -57,7 +57,7 @@ class Inliner:
         self._room = _PROGRAM_BUDGET
 
     def inline_calls(self, function: ir.Function) -> None:
-        calls = Counter(_callees(function))
+        calls = Counter(ir.callees(function))
         if not calls:
             return
         budget = dict(_BUDGET)
@@ -101,7 +101,9 @@ class Inliner:
             function = self._checked[definition]
             size = sum(1 for _ in ir.walk(function.body))
             size += len(function.parameters) + len(function.results)
-            self._outlines[definition] = _Outline(size, depth_of(function.body), _callees(function))
+            self._outlines[definition] = _Outline(
+                size, depth_of(function.body), ir.callees(function)
+            )
         return self._outlines[definition]
 
     def _full_size(self, definition: Definition) -> float:
@@ -121,10 +123,6 @@ class Inliner:
                 sizes[each] = math.inf
                 pending += [(each, True), *((callee, False) for callee in outline.callees)]
         return sizes[definition]
-
-
-def _callees(function: ir.Function) -> list[Definition]:
-    return [each.callee for each in ir.walk(function.body) if isinstance(each, ir.Call)]
 
 
 def inlined_body(call: ir.Call, callee: ir.Function) -> list[ir.Statement]:

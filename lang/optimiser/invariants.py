@@ -37,8 +37,10 @@ class _Motion:
         for statement in block.statements:
             for inner in statement.blocks:
                 self.block(inner, depth.inside(statement))
-            is_loop = isinstance(statement, ir.Loop)
-            statements += self._loop(statement, depth) if is_loop else [statement]
+            if isinstance(statement, ir.Loop):
+                statements += self._loop(statement, depth)
+            else:
+                statements.append(statement)
         block.statements = statements
 
     def _loop(self, loop: ir.Loop, depth: Depth) -> list[ir.Statement]:
