@@ -303,7 +303,9 @@ def result_types(statement: ir.Apply) -> list[Type]:
     types = [operand.type for operand in statement.operands]
     kinds = [each.kind for each in types]
     if not all(kinds):
-        return [NOTHING] * len(statement.results)
+        kinds = [kind or Kind.UNDEFINED for kind in kinds]
+        if not possible_forms(statement.forms, kinds)[0]:
+            return [NOTHING] * len(statement.results)
     forms, certain = possible_forms(statement.forms, kinds)
     if not forms:
         raise no_form_fits(statement.name, statement.forms, kinds)

@@ -6,6 +6,7 @@ A declaration reads `name(kind parameter = default, kind... rest) -> kind, kind`
     int, double, boolean          any number or boolean, converted
     number, scalar, any           as it is: no string, no container, anything
     ints, scalars                 values in brackets, as a tuple: `stride=[1, 1]`
+    unset                         a variable that the path did not assign, as None
     matrix|double                 either
 
 A default is a Python literal, or `none` for an argument that may be left out.
@@ -36,6 +37,7 @@ _KINDS = {
     "frame": Kind.FRAME,
     "list": Kind.LIST,
     "any": Kind.ANY,
+    "unset": Kind.UNDEFINED,
     "ints": Kind.BRACKETS,
     "scalars": Kind.BRACKETS,
 }

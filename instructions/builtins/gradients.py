@@ -36,7 +36,7 @@ for _name, _gradient, _doc, _example in (
 
 
 @builtin(
-    "@zeros_like(any like) -> any",
+    "@zeros_like(any|unset like) -> any",
     infer=Type.of_gradient,
     reads_cells=False,
     fresh=True,
@@ -142,7 +142,7 @@ def scatter(part: Dense, height: int, width: int, rows: Index, cols: Index) -> M
     return np.bincount(places, part.ravel(), height * width).reshape(height, width)
 
 
-@builtin("@outline(any like) -> any", infer=_same, reads_cells=False, gradient=FLAT)
+@builtin("@outline(any|unset like) -> any", infer=_same, reads_cells=False, gradient=FLAT)
 def outline(session: Session, like: Matrix | None) -> Dense | None:
     """A matrix of this shape that takes no memory, for a tape from which only shapes are read."""
     return None if like is None else np.broadcast_to(session.dtype.type(0), like.shape)

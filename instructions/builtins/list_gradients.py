@@ -46,7 +46,7 @@ def plus(session: Session, first: Value, second: Value) -> Value:
 
 
 @builtin(
-    "@element(any gradients, int position, boolean several, any like) -> any",
+    "@element(any gradients, int position, boolean several, any|unset like) -> any",
     gradient="dgradients = add_at(so_far, position, several, g); dlike = 0",
     **_LIKE,
 )
@@ -138,7 +138,7 @@ def split(session: Session, joined: Matrix, across: bool, like: ListValue) -> Li
 
 
 @builtin(
-    "@record(any|scalars... fields) -> list",
+    "@record(any|scalars|unset... fields) -> list",
     gradient=each_of("fields", "d{name} = element(g, {position}, FALSE, {name})"),
     **_AS_THEY_ARE,
 )

@@ -13,7 +13,7 @@ from typing import TypeAlias
 
 from .. import ir, syntax
 from ..checker import check
-from ..errors import Fault
+from ..errors import DMLError, Fault
 from ..expressions import Environment, Expressions
 from ..modules import Definition
 from ..optimiser.editing import copy_of
@@ -134,7 +134,11 @@ class Functions:
         key = call.callee, varied, given
         if key not in self._passes:
             self._passes[key] = passes = _declared(*key)
-            self._define(copy_of(self._function(call.callee)), varied, given, passes)
+            try:
+                self._define(copy_of(self._function(call.callee)), varied, given, passes)
+            except DMLError:
+                self._passes.clear()  # any of them may call the passes that were never defined
+                raise
         return self._passes[key]
 
     def _define(

@@ -32,6 +32,9 @@ class Request:
         self._grad = grad = cast(ir.Grad, path[-1].statement)
         self._loss, *self._asked = grad.operands[: 1 + len(grad.results)]
         self._emitter = Emitter(environment, grad.span)
+        # One that was moved to where its loss is computed may meet a loss that is only a start.
+        self._is_written = bool(grad.labels)
+        self._has_warned = False
         self._makers = {
             value: statement
             for statement in ir.walk(function.body)
@@ -55,6 +58,9 @@ class Request:
         reversal = Reversal(emitter, self._functions.derive)
         found = reversal.gradients(history, [(self._loss, one)], variables)
         emitter.span = grad.span
+        if not found and self._is_written and not self._has_warned:
+            message = "the loss does not change with any variable of this grad, so all get zeros"
+            self._warn(message, "compute the loss from them, and not through detach or rounding")
         for asked, result in zip(self._asked, grad.results, strict=True):
             whole = self._assembled(asked, variables, found)
             emitter.block.statements.append(
@@ -115,14 +121,15 @@ class Request:
 
     def _warn_of_doubts(self, variables: Sequence[ir.Value]) -> None:
         """A gradient that is zero, or in part missing, for a reason that is easily overlooked."""
-        span, parameters = self._grad.span, self._function.parameters
-        if self._function.definition and self._loss in parameters and self._loss not in variables:
+        span, function = self._grad.span, self._function
+        if self._loss in function.parameters and self._loss not in variables:
+            role = f"an argument of {function.name}" if function.definition else "an input"
             raise error_at(
                 span,
-                f"the loss is an argument of {self._function.name}, so how it was computed is lost",
-                "call grad in the function that computes the loss, or in one that calls that",
+                f"the loss is {role}, so how it was computed is not known here",
+                "call grad in the code that computes the loss, or in code that calls that",
             )
-        sources = Flow(ir.walk(self._function.body)).before([self._loss], up_to=variables)
+        sources = Flow(ir.walk(function.body)).before([self._loss], up_to=variables)
         for variable in variables:
             name, phi = variable.name, self._phi_of(variable)
             # Where paths meet, the variable's value may be one that the loss read by another name.
@@ -153,7 +160,7 @@ class Request:
 
     def _warn(self, message: str, help: str) -> None:
         """Both in a check of the script and when it runs."""
-        span = self._grad.span
+        span, self._has_warned = self._grad.span, True
         self._environment.problems.append(Diagnostic(message, span, help, severity="warning"))
         self._emitter.invoke(span, "@warn", [ir.literal(f"{span}: {message}; {help}")], [None], 0)
 
@@ -180,7 +187,8 @@ class Request:
                 continue
             sides.append([ir.Value(result.type) for result in grad.results])
             self._put_on_path(ir.Grad(grad.span, operands, sides[-1]), meeting, side)
-        carried = [ir.Value(result.type) for result in grad.results]
+        may_lack = self._loss.maybe_unset or any(each.maybe_unset for each in self._asked)
+        carried = [ir.Value(result.type, maybe_unset=may_lack) for result in grad.results]
         meeting.phis += [
             ir.Phi(each, inputs) for each, *inputs in zip(carried, *sides, strict=True)
         ]

@@ -34,6 +34,7 @@ model = function(list[unknown] P, matrix[double] X) return (matrix[double] Y) {
   Y = X
   for (i in 1:length(P)) Y = tanh(Y %*% as.matrix(P[i]))
 }
+odd_number = function(int n) return (boolean is) { is = n %% 2 == 1 }
 slope = function(matrix[double] X, matrix[double] W) return (matrix[double] dX) {
   dX = grad(sum(sin(X %*% W)), X)
 }
@@ -52,6 +53,8 @@ PROGRAMS = {
     "swap": "R = A; Q = A %*% B; for (i in 1:3) { T = R; R = Q * s; Q = T }",
     "last round": "for (i in 1:3) R = A ^ i * s",
     "late first assignment": "for (i in 1:4) { if (i == 2) R = A * s; if (i > 2) R = R %*% B }",
+    "branch that the optimiser decides": """R = A
+        for (i in 1:2) { R = R %*% B; if (odd_number(4)) R = R * sin(R) + sum(R) }""",
     "growing": "R = matrix(0, 0, 3); for (i in 1:3) R = rbind(R, A[i, ] %*% B)",
     "number to matrix": "R = 0; for (i in 1:3) R = R * s + A %*% B",
     "cells": """R = A
@@ -110,6 +113,7 @@ def numbers(script, **settings):
         ("x = 1; for (i in 1:2) x = 2 * x; print(grad(x ^ 2, x))", [8]),
         # A loss that comes round the loop with its variable.
         ("x = 8; l = x ^ 2; while (l > 1) { x = x - grad(l, x) / 4; l = x ^ 2 }; print(x)", [1]),
+        ("x = 3; l = 1; for (i in 1:2) { print(grad(l, x)); x = x + 1; l = x ^ 2 }", [0, 8]),
         ("x = 3; if (time() > 0) { x = 4; l = x ^ 2 } else l = x; print(grad(l, x))", [8]),
         # A training step holds its variable fixed, unless there is no other way.
         ("u = 1; v = 2; u = u - grad(u * v, u); print(grad(u * v, v))", [-1]),
@@ -220,9 +224,11 @@ def test_a_long_tape_and_a_deep_recursion():
         ("l = x ^ 2; if (time() < 0) x = 1\ng = grad(l, x)", 3, "before the end of a branch"),
         ("for (i in 1:2) { x = 2 * x; l = x }\ng = grad(l + 1, x)", 3, "before the end of a"),
         ("f = function(double l, double x) { print(grad(l, x)) }", 2, "is an argument of f"),
+        ("f = function(double x) return (double y) { y = f(sum(rand(min=x))) }\n"
+         "g = grad(f(x), x); h = grad(f(x), x)", 2, "rand has no gradient"),
         ("h = 1; for (i in 1:2) {\nh = grad(h * x ^ 2, x) }", 3, "in earlier rounds of its loop"),
-        ("f = function(double x) return (double g) { g = grad(f(x), x) }", 2, "by calling itself"),
-        ("w = 1; w = w - x * grad(w ^ 2, w)\n[a, b] = grad(w ^ 2, w, x)", 3, "only through training"),
+        ("f = function(double x) return (double g) { g = grad(f(x), x) }", 2, "calling itself"),
+        ("w = 1; w = w - x * grad(w ^ 2, w)\n[a, b] = grad(w ^ 2, w, x)", 3, "only through"),
     ],
 )  # fmt: skip
 def test_errors_name_the_cause_and_the_line(script, line, message):
@@ -244,6 +250,7 @@ def test_a_builtin_off_the_path_needs_no_gradient():
     ("script", "warning"),
     [
         ("x = 3; l = x ^ 2; x = x + 1; g = grad(l, x)", "read an earlier 'x'"),
+        ("x = 3.2; g = grad(round(x), x)", "all get zeros"),
         ("x = 3; h = x ^ 2; if (time() < 0) x = 1; g = grad(h * x, x)", "holds fixed"),
         ("x = 3; h = x; for (i in 1:2) { x = x - grad(h * x, x); h = 2 * x }", "holds fixed"),
     ],

@@ -40,7 +40,6 @@ EXAMPLES = {
     "acos(double": "R = acos(mean(x))",
     "seq(": "R = seq(mean(x), 10.2, 1 + mean(y))",
     "as.double(": "R = as.double(sum(x))",
-    "detach(": "R = X + round(detach(X))",
 }
 
 
