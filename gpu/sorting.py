@@ -33,20 +33,13 @@ __device__ inline index_t count_below(const K* sorted, index_t count, index_t bo
   return low;
 }
 """
-_FIND_DESCENT = Kernel(
-    "find_descent",
-    r"""
-KERNEL find_descent(bool* found, const index_t* keys, index_t count) {
-  FOR_EACH(i, count - 1) if (keys[i] > keys[i + 1]) *found = true;
-}
-""",
-)
 _DEAL_BY_DIGIT = Kernel(
     "deal_by_digit",
     r"""
 // Without `ends` it only fills `counts`, which has a line for each digit and a cell for each warp.
 KERNEL deal_by_digit(double* counts, index_t* to_keys, T* to_values, const double* ends,
-                     const index_t* keys, const T* values, index_t count, int shift) {
+                     const index_t* keys, const T* values, index_t count, index_t lowest,
+                     int shift) {
   __shared__ index_t places[WARPS][DIGITS];
   const int lane = threadIdx.x % 32;
   const index_t warp = blockIdx.x * index_t(WARPS) + threadIdx.x / 32;
@@ -59,7 +52,7 @@ KERNEL deal_by_digit(double* counts, index_t* to_keys, T* to_values, const doubl
   for (index_t at = warp * STRETCH + lane; at - lane < end; at += 32) {
     const index_t key = at < end ? keys[at] : 0;
     const T value = at < end && ends ? values[at] : 0;
-    const int digit = at < end ? (key + 1) >> shift & (DIGITS - 1) : DIGITS;
+    const int digit = at < end ? (key - lowest) >> shift & (DIGITS - 1) : DIGITS;
     const unsigned alike = __match_any_sync(~0u, digit);
     const int before = __popc(alike & ((1u << lane) - 1));
     const index_t place = at < end ? next[digit] + before : 0;
@@ -79,24 +72,21 @@ KERNEL deal_by_digit(double* counts, index_t* to_keys, T* to_values, const doubl
 
 
 def sorted_by_key(
-    gpu: GPUContext, keys: DeviceArray, values: DeviceArray, bound: int
+    gpu: GPUContext, keys: DeviceArray, values: DeviceArray, possible: range
 ) -> tuple[DeviceArray, DeviceArray]:
-    """Both in the order of the int64 `keys`, which are from -1 and below `bound`.
+    """Both in the order of the int64 `keys`. Equal keys stay in their order.
 
-    Equal keys stay in their order. The arrays that are given may be overwritten.
+    The arrays that are given may be overwritten.
     """
-    count, descends = keys.size, gpu.zeros((1,), np.bool_)
-    gpu.kernel(_FIND_DESCENT).over(count, descends, keys, count)
-    if not descends.to_host().item():
-        return keys, values
+    count, lowest = keys.size, possible.start
     launcher, warps = gpu.kernel(_DEAL_BY_DIGIT, values.dtype), -(-count // _KEYS_PER_WARP)
     blocks = -(-warps * 32 // THREADS)
     counts = gpu.empty((warps << _DIGIT_BITS, 1), np.float64)
     given = keys, values
     spare = gpu.empty(keys.shape, keys.dtype), gpu.empty(values.shape, values.dtype)
-    for shift in range(0, bound.bit_length(), _DIGIT_BITS):
-        launcher(blocks, THREADS, counts, None, None, None, *given, count, shift)
+    for shift in range(0, (possible.stop - 1 - lowest).bit_length(), _DIGIT_BITS):
+        launcher(blocks, THREADS, counts, None, None, None, *given, count, lowest, shift)
         ends = scans.scan(gpu, scans.SUM, counts)
-        launcher(blocks, THREADS, None, *spare, ends, *given, count, shift)
+        launcher(blocks, THREADS, None, *spare, ends, *given, count, lowest, shift)
         given, spare = spare, given
     return given

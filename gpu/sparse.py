@@ -95,6 +95,21 @@ KERNEL key_cells(T* out, index_t* keys, const int* rows, const int* columns, con
 }
 """,
 )
+_SURVEY_KEYS = Kernel(
+    "survey_keys",
+    r"""
+// Whether any key is below the one before it; and whether any is no new cell.
+KERNEL survey_keys(bool* found, const index_t* keys, index_t count) {
+  bool descends = false, repeats = false;
+  FOR_EACH(i, count) {
+    const index_t before = i ? keys[i - 1] : -1;
+    descends |= keys[i] < before, repeats |= keys[i] <= before;
+  }
+  if (descends && !found[0]) found[0] = true;
+  if (repeats && !found[1]) found[1] = true;
+}
+""",
+)
 _MARK_NEW_KEYS = Kernel(
     "mark_new_keys",
     r"""
@@ -111,7 +126,7 @@ KERNEL find_starts(index_t* out, const index_t* keys, const double* cells_so_far
                    index_t rows, index_t cols) {
   FOR_EACH(row, rows + 1) {
     index_t before = count_below(keys, count, row * cols);
-    out[row] = before ? cells_so_far[before - 1] : 0;
+    out[row] = before && cells_so_far ? cells_so_far[before - 1] : before;
   }
 }
 """,
@@ -125,7 +140,7 @@ KERNEL sum_equal_keys(T* sums, int* columns, const index_t* keys, const T* terms
     if (keys[i] < 0 || (i && keys[i] == keys[i - 1])) continue;
     double sum = 0;
     for (index_t at = i; at < count && keys[at] == keys[i]; at++) sum += terms[at];
-    index_t cell = index_t(cells_so_far[i]) - 1;
+    index_t cell = cells_so_far ? index_t(cells_so_far[i]) - 1 : i;
     sums[cell] = sum, columns[cell] = keys[i] % cols;
   }
 }
@@ -203,7 +218,7 @@ class Pattern:
         gpu, count, cols = self._gpu, self.count, self.shape[1]
         keys, numbers = gpu.empty((count,), np.int64), gpu.empty((count,), np.float64)
         gpu.kernel(_NUMBER_CELLS).over(count, keys, numbers, self.columns, count)
-        keys, numbers = sorted_by_key(gpu, keys, numbers, cols)
+        keys, numbers = sorted_by_key(gpu, keys, numbers, range(cols))
         starts, columns = gpu.empty((cols + 1,), np.int64), gpu.empty((count,), np.int32)
         order = gpu.empty((count,), np.int64)
         arguments = starts, columns, order, keys, numbers, self.rows, cols, count
@@ -260,11 +275,16 @@ class Terms(NamedTuple):
         count, (rows, cols) = self.number, self.shape
         keys, terms = gpu.empty((count,), np.int64), gpu.empty((count,), dtype)
         gpu.kernel(self.kernel, dtype).over(count, terms, keys, *self.arguments)
-        keys, terms = sorted_by_key(gpu, keys, terms, rows * cols)
-        so_far = _distinct_so_far(gpu, keys)
+        # A one-hot matrix, for one, comes in order and has a term for each cell.
+        found = gpu.zeros((2,), np.bool_)
+        gpu.kernel(_SURVEY_KEYS).over(count, found, keys, count)
+        descends, repeats = found.to_host()
+        if descends:
+            keys, terms = sorted_by_key(gpu, keys, terms, range(-1, rows * cols))
+        so_far = _distinct_so_far(gpu, keys) if repeats else None
         starts = gpu.empty((rows + 1,), np.int64)
         gpu.kernel(_FIND_STARTS).over(rows + 1, starts, keys, so_far, count, rows, cols)
-        cells = last_of(starts)
+        cells = last_of(starts) if repeats else count
         sums, columns = gpu.empty((cells, 1), dtype), gpu.empty((cells,), np.int32)
         launcher = gpu.kernel(_SUM_EQUAL_KEYS, dtype)
         launcher.over(count, sums, columns, keys, terms, so_far, count, cols)

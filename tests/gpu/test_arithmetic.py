@@ -132,9 +132,9 @@ def test_sparse_products_with_empty_and_long_rows(gpu, density, rank):
 def test_a_sort_keeps_equal_keys_in_their_order(gpu, count):
     given = np.random.default_rng(count).integers(-1, count // 2 + 1, count)
     given = np.where(given > 0, given << 21, given)
-    bound = int(given.max(initial=0)) + 1
+    possible = range(-1, int(given.max(initial=0)) + 1)
     keys, places = gpu.upload(given, np.int64), gpu.upload(np.arange(count))
-    keys, places = sorted_by_key(gpu, keys, places, bound)
+    keys, places = sorted_by_key(gpu, keys, places, possible)
     assert places.to_host().tolist() == np.argsort(given, kind="stable").tolist()
     assert keys.to_host().tolist() == sorted(given)
 

@@ -21,8 +21,10 @@ _MOST_ROWS_AT_ONCE = 8
 _MOST_NODES_UNROLLED = 64
 # Walking this many rows takes a thread no longer than joining the results of several blocks.
 _ROWS_WORTH_A_JOIN = 16
-# Narrow strips leave few partial results for each column.
-_LANES_FOR_COLUMN_AGGREGATES = 32
+# Strips of this width leave few partial results for each column, and suit mixed layouts.
+_WARP = 32
+# Where a matrix is stored by columns, this many cells of one fill a sector of the cache.
+_FEWEST_LINES = 8
 
 
 class CellProgram(Program):
@@ -40,11 +42,11 @@ class CellProgram(Program):
         read = {place for node in self._steps.values() for place in self.matrices_read(node)}
         self._loaded = sorted(read - self.nodes.keys())
         rows, cols = self.shape(leading.place) if leading else (group.rows, group.cols)
-        whole = {(self.shape(x), layouts[x].by_columns) for x in self._loaded}
-        whole.discard(((1, 1), False))
-        orders = [{((rows, cols), by_columns)} for by_columns in (False, True)]
-        self._is_flat = whole in orders and not (leading or self._columns)
-        self.stores_by_columns = self._is_flat and whole == orders[True]
+        whole = [x for x in self._loaded if self.shape(x) == (rows, cols)]
+        self._orders = {layouts[x].by_columns for x in whole} | ({False} if leading else set())
+        self.stores_by_columns = self._orders == {True}
+        stretches = any(self.shape(x) not in ((1, 1), (rows, cols)) for x in self._loaded)
+        self._is_flat = len(self._orders) == 1 and not (stretches or leading or self._columns)
         if self._is_flat:
             rows, cols = rows * cols, 1
         self.size("rows", rows)
@@ -62,8 +64,8 @@ class CellProgram(Program):
 
     def _cut(self, rows: int, cols: int) -> int:
         """The same without a tile."""
-        strips = -(-cols // (_LANES_FOR_COLUMN_AGGREGATES if self._columns else THREADS))
-        lanes = cols if strips == 1 else -(-cols // (32 * strips)) * 32
+        lanes = self._strip_width(rows, cols)
+        strips = -(-cols // lanes)
         passes = -(-rows // (THREADS // lanes))
         joins = bool(self._columns or self._totals)
         fills_card = passes * strips >= self.most_blocks()
@@ -80,6 +82,15 @@ class CellProgram(Program):
         self.blocks = min(strips * chunks, self.most_blocks())
         return at_once
 
+    def _strip_width(self, rows: int, cols: int) -> int:
+        """Such that neighbouring threads read neighbouring cells."""
+        if self.stores_by_columns:
+            lines = 1 << (rows // _MOST_ROWS_AT_ONCE).bit_length()
+            return min(cols, THREADS // min(max(lines, _FEWEST_LINES), THREADS))
+        is_narrow = self._columns or len(self._orders) > 1
+        strips = -(-cols // (_WARP if is_narrow else THREADS))
+        return cols if strips == 1 else -(-cols // (_WARP * strips)) * _WARP
+
     def _write(self, at_once: int) -> None:
         self.add("const int lane = threadIdx.x % lanes, line = threadIdx.x / lanes;")
         self.add("const int lines = THREADS / lanes;")
@@ -88,9 +99,8 @@ class CellProgram(Program):
         self._start(self._totals)
         with self.braces("for (int piece = block; piece < strips * chunks; piece += blocks)"):
             self.add("const int strip = piece % int(strips), chunk = piece / int(strips);")
-            self.add(
-                f"const index_t col = {0 if self._is_flat else 'index_t(strip) * lanes + lane'};"
-            )
+            col = "0" if self._is_flat else "index_t(strip) * lanes + lane"
+            self.add(f"const index_t col = {col};")
             self._start(self._columns)
             if tile := self.tile:
                 self.add(f"const index_t top = chunk * {tile.rows}, step = lines;")
@@ -137,7 +147,8 @@ class CellProgram(Program):
                     self.apply(node, f"v{place}[k]", operands)
                 else:
                     self.add(f"sum{place} = {self.fold(place).join}(sum{place}, {operands[0]});")
-            at = "row" if self._is_flat else "row * cols + col"
+            at = "col * rows + row" if self.stores_by_columns else "row * cols + col"
+            at = "row" if self._is_flat else at
             self.add(*(f"out{x}[{at}] = v{x}[k];" for x in self.group.outputs if x in held))
 
     def _source(self, place: int) -> str:

@@ -37,22 +37,24 @@ class FusedLaunches:
     def __init__(self, gpu: GPUContext, groups: Sequence[Group], writers: Sequence[Writer]) -> None:
         self._gpu, self._writers = gpu, writers
         self._groups, self._forms = groups, [form for group in groups for form in group.inputs]
-        self._launches: dict[tuple[Layout, ...], _Launch] = {}
+        self._launches: dict[tuple[Layout, ...], _Launch | None] = {}
 
     def __call__(self, session: Any, operands: list[Any]) -> Any:
         """The matrices must be on the device."""
         found = [layout for layout in map(_layout, self._forms, operands) if layout is not None]
         if len(found) < len(operands):
             return NotImplemented
-        launch = self._launches.get(layouts := tuple(found))
-        if launch is None:
-            given = iter(layouts)
-            programs = [
-                write([next(given) for _ in group.inputs])
-                for write, group in zip(self._writers, self._groups, strict=True)
-            ]
-            launch = self._launches[layouts] = _Launch(self._gpu, programs)
-        return launch.run(operands)
+        if (layouts := tuple(found)) not in self._launches:
+            self._launches[layouts] = self._prepare(iter(layouts))
+        launch = self._launches[layouts]
+        return NotImplemented if launch is None else launch.run(operands)
+
+    def _prepare(self, layouts: Iterator[Layout]) -> _Launch | None:
+        programs = [
+            write([next(layouts) for _ in group.inputs])
+            for write, group in zip(self._writers, self._groups, strict=True)
+        ]
+        return _Launch(self._gpu, programs) if all(each.pays for each in programs) else None
 
 
 def _layout(form: Form, operand: Any) -> Layout | None:
@@ -123,7 +125,7 @@ class _Launch:
         if shape is None:
             return self._gpu.empty((1, 1), np.float64)
         made = self._gpu.zeros(shape) if place in program.zeroed else self._gpu.empty(shape)
-        made.transposed = program.stores_by_columns
+        made.transposed = program.stores_by_columns and 1 not in shape
         return made
 
 

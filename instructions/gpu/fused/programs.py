@@ -23,6 +23,8 @@ from .tiles import Tile
 
 #: A whole number of waves, however many blocks fit on a processor at once.
 BLOCKS_PER_PROCESSOR = 24
+#: Up to this many cells a kernel's time is mostly its launch, however it reads them.
+FEW_CELLS = 2**20
 
 
 class Layout(NamedTuple):
@@ -72,6 +74,8 @@ class Program:
     """
 
     blocks: int
+    #: False if, with these layouts, the calls are quicker one by one.
+    pays = True
 
     def __init__(
         self, gpu: GPUContext, group: Group, layouts: Sequence[Layout], leading: Leading | None

@@ -17,9 +17,11 @@ from ....gpu.context import GPUContext
 from ....gpu.kernels import THREADS
 from ....lang.fusion.groups import Constant, Group, Node, Role
 from . import device_code, tiles
-from .programs import Layout, Leading, Program
+from .programs import FEW_CELLS, Layout, Leading, Program
 
 NARROW = 4
+#: A warp takes several rows of up to this width at once.
+SHORT_ROW = 32
 #: The most cells of one value that a lane holds; the most sums of columns that it keeps.
 MOST_HELD, MOST_SUMS = 16, 32
 _USUALLY_HELD = 8
@@ -71,6 +73,8 @@ class RowProgram(Program):
         if self._spanning and not self.tile:
             waves = max(1, group.rows // (_ROWS_WORTH_A_JOIN * gpu.driver.processors))
             self.blocks = min(self.blocks, waves * gpu.driver.processors)
+        strides = any(layouts[x].by_columns and self._width(x) > SHORT_ROW for x in self._loaded)
+        self.pays = not strides or group.rows * widest <= FEW_CELLS
         self._width_names: dict[int, str] = {}
         self._write()
 

@@ -12,8 +12,8 @@ from ...cell_functions import CELL_FUNCTIONS
 from . import rows, tiles
 from .cells import CellProgram
 from .launches import FusedLaunches, Writer
-from .programs import Leading
-from .rows import NARROW, RowProgram
+from .programs import FEW_CELLS, Leading
+from .rows import NARROW, SHORT_ROW, RowProgram
 
 # Compile time and registers grow with these.
 _MOST_NODES, _MOST_INPUTS = 96, 32
@@ -21,6 +21,8 @@ _MOST_NODES, _MOST_INPUTS = 96, 32
 _WIDEST_FOR_FEW_ROWS = 2**14
 # With fewer columns, too many threads would add to the same cell at once.
 _FEWEST_COLUMNS_TO_SCATTER = 1024
+_MOST_LONG_VECTORS = 2
+_PRODUCTS = Role.PRODUCT, Role.CROSS_PRODUCT
 
 
 class GpuTarget:
@@ -51,7 +53,9 @@ class GpuTarget:
             return None
         if any(n.role is Role.CELL and n.builtin not in CELL_FUNCTIONS for n in group.nodes):
             return None
-        if not self._takes_sparse_products(group):
+        if not self._takes_sparse_products(group) or any(
+            _suits_cublas(group, n) for n in group.nodes
+        ):
             return None
         wide_products = _leading_products(group)
         leading = wide_products[0] if wide_products else None
@@ -103,11 +107,21 @@ def _width_of_work(group: Group, node: Node) -> int:
     return max(made, _width(group, node.operands[0]))
 
 
+def _suits_cublas(group: Group, node: Node) -> bool:
+    """Whether it multiplies a large stored matrix with vectors for which a lane lacks registers."""
+    first = node.operands[0]
+    if node.role not in _PRODUCTS or first not in range(len(group.inputs)):
+        return False
+    width, vectors = _width(group, first), (node.shape or (0, 0))[1]
+    is_large = width > SHORT_ROW and group.rows * width > FEW_CELLS
+    return is_large and _MOST_LONG_VECTORS < vectors <= NARROW and not rows.is_sparse(group, node)
+
+
 def _leading_products(group: Group) -> list[Leading]:
     """The products in which neither a row of the first factor nor one of the result is narrow."""
     found = []
     for place, node in _numbered(group):
-        if node.role not in (Role.PRODUCT, Role.CROSS_PRODUCT) or node.shape is None:
+        if node.role not in _PRODUCTS or node.shape is None:
             continue
         a, b = (each for each in node.operands if isinstance(each, int))
         crosses = node.role is Role.CROSS_PRODUCT
@@ -125,5 +139,5 @@ def _can_lead(group: Group, leading: Leading) -> bool:
         return len(group.nodes) == 1
     others = [node for place, node in _numbered(group) if place != leading.place]
     widths = {_width_of_work(group, node) for node in others}
-    is_plain = all(node.role not in (Role.PRODUCT, Role.CROSS_PRODUCT) for node in others)
+    is_plain = all(node.role not in _PRODUCTS for node in others)
     return is_plain and widths <= {1, leading.sizes[2]}

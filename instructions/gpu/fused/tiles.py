@@ -16,8 +16,8 @@ from ....gpu.kernels import THREADS
 _CARDS_WITH_FAST_DOUBLES = ((9, 0), (10, 0))
 # A tile's time is counted in cells of the factors that its processor reads, 0.2 ns each on an H100.
 _COST_OF_A_START, _COST_OF_A_RESULT = 3000, 4
-# Beyond this, cuBLAS and a second kernel after it are quicker.
-_HIGHEST_COST = 50_000
+# Beyond this, by the bytes of a cell, cuBLAS and a second kernel after it are quicker.
+_HIGHEST_COST = {8: 50_000, 4: 110_000}
 _WARPS = THREADS // 32
 
 
@@ -75,4 +75,4 @@ def best_tile(
         if tile.cols >= cols or not whole_rows
     }
     best = min(costs, key=costs.__getitem__, default=None)
-    return best if best and costs[best] <= _HIGHEST_COST else None
+    return best if best and costs[best] <= _HIGHEST_COST[gpu.dtype.itemsize] else None

@@ -119,6 +119,19 @@ def test_layer_norm_is_one_launch(launched, shape):
     assert len(launched) == 2
 
 
+@pytest.mark.parametrize("shape", [(2, 67), (131, 45), (2111, 3)])
+def test_a_matrix_that_is_stored_by_columns_is_walked_so(launched, shape):
+    inputs = {"X": normal(*shape).copy("F"), "row": normal(1, shape[1])}
+    check("R = X + row; C = colMaxs(R); s = sum(R)", inputs, "R C s")
+    assert [programs[0].stores_by_columns for programs in launched] == [True, True]
+
+
+def test_long_rows_that_are_stored_by_columns_go_call_by_call(launched, monkeypatch):
+    monkeypatch.setattr("dmlrt.instructions.gpu.fused.rows.FEW_CELLS", 0)
+    check("R = X / rowSums(X ^ 2)", {"X": normal(9, 70).copy("F")})
+    assert not launched
+
+
 def test_sums_of_many_blocks_repeat_bit_for_bit(launched):
     inputs = {"X": normal(1100, 29), "c": normal(1100, 1)}
     script = "Z = X * c; s = sum(Z); m = max(Z); R = colSums(Z); L = colMins(Z)"
@@ -158,7 +171,7 @@ def with_zeros_against_nan(A, B):
 @pytest.mark.parametrize("tile", [*tiles._TILES, None], ids=str)
 def test_bias_and_activation_follow_a_product(launched, monkeypatch, tile):
     monkeypatch.setattr(tiles, "_TILES", [tile] if tile else [])
-    monkeypatch.setattr(tiles, "_HIGHEST_COST", np.inf)
+    monkeypatch.setitem(tiles._HIGHEST_COST, 8, np.inf)
     X, W = with_zeros_against_nan(normal(67, 45), normal(45, 35))
     inputs = {"X": X, "W": W.copy("F"), "b": normal(1, 35)}
     check("R = max(X %*% W + b, 0); C = colSums(R > 1)", inputs, "R C")
