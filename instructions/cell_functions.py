@@ -87,7 +87,7 @@ def cellwise(
         cellwise=True,
         gradient=gradient,
     )(lambda *operands: _dense_cellwise(numpy, operands))
-    record.sparse(lambda *operands: sparse_cellwise(numpy, operands))
+    record.sparse(lambda session, *operands: sparse_cellwise(session, numpy, operands))
     CELL_FUNCTIONS[record] = CellFunction(name, len(names), numpy, cuda)
     return record
 

@@ -85,6 +85,13 @@ def row_numbers(S: Sparse) -> Dense:
     return np.repeat(np.arange(S.shape[0], dtype=S.indices.dtype), np.diff(S.indptr))
 
 
+def used_columns(S: Sparse) -> Dense:
+    """The columns that have a stored cell, from 0."""
+    if S.shape[1] > S.nnz:
+        return np.unique(S.indices)
+    return np.flatnonzero(np.bincount(S.indices))
+
+
 def all_finite(X: Matrix) -> bool:
     """Whether zeros may be skipped beside `X`: zero times NaN or infinity is NaN."""
     cells = X.data if is_sparse(X) else X

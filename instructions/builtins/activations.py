@@ -11,6 +11,7 @@ from ...lang.errors import Fault
 from ...lang.types import Shape, Type
 from ..images.layout import checked
 from ..registry import builtin
+from ..session import Session
 from ..shapes import Shaped, require_shape
 from ..sparse_cells import sparse_cellwise
 from ..values import Dense, Matrix
@@ -96,8 +97,8 @@ def activation(X: Dense, mode: str, coef: float | None) -> Dense:
 
 
 @activation.sparse
-def _(X: Matrix, mode: str, coef: float | None) -> Matrix:
-    return sparse_cellwise(lambda cells: activation.kernel(cells, mode, coef), [X])
+def _(session: Session, X: Matrix, mode: str, coef: float | None) -> Matrix:
+    return sparse_cellwise(session, lambda cells: activation.kernel(cells, mode, coef), [X])
 
 
 @builtin(
@@ -115,8 +116,10 @@ def activation_backward(X: Dense, dY: Dense, mode: str, coef: float | None) -> D
 
 
 @activation_backward.sparse
-def _(X: Matrix, dY: Matrix, mode: str, coef: float | None) -> Matrix:
-    return sparse_cellwise(lambda *cells: activation_backward.kernel(*cells, mode, coef), [X, dY])
+def _(session: Session, X: Matrix, dY: Matrix, mode: str, coef: float | None) -> Matrix:
+    return sparse_cellwise(
+        session, lambda *cells: activation_backward.kernel(*cells, mode, coef), [X, dY]
+    )
 
 
 def _scores_shape(S: Shaped) -> Shape:

@@ -93,7 +93,7 @@ def log_of_non_zeros(X: Dense) -> Dense:
     return np.log(np.where(X == 0, 1, X))
 
 
-log_of_non_zeros.sparse(lambda X: sparse_cellwise(log_of_non_zeros.kernel, [X]))
+log_of_non_zeros.sparse(lambda session, X: sparse_cellwise(session, log_of_non_zeros.kernel, [X]))
 
 
 def _round(a: Any) -> Any:
@@ -235,5 +235,5 @@ def ppred(X: Dense | float, Y: Dense | float, op: str) -> Dense:
 
 
 @ppred.sparse
-def _(X: Matrix, Y: Matrix, op: str) -> Matrix:
-    return sparse_cellwise(binary_function(op).numpy, (X, Y))
+def _(session: Session, X: Matrix, Y: Matrix, op: str) -> Matrix:
+    return sparse_cellwise(session, binary_function(op).numpy, (X, Y))

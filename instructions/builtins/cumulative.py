@@ -12,8 +12,10 @@ from ...lang.types import Shape, size_text
 from ..allocation import from_cells
 from ..host_memory import require_bytes
 from ..registry import builtin
+from ..session import Session
 from ..shapes import Shaped, same_shape
-from ..sparsity import csr, dense, settle, worth_sparse
+from ..sparsity import csr, dense, settle, used_columns, worth_sparse
+from ..tuned import running as tuned
 from ..values import Dense, Matrix, Sparse
 
 # On its way into a sparse result, a cell is held twice and has three indices.
@@ -27,9 +29,9 @@ _BYTES_PER_CELL = 40
     example="cumsum(X)",
     gradient="dX = rev(cumsum(rev(g)))",
 )
-def cumsum(xp: Any, X: Dense) -> Dense:
+def cumsum(session: Session, X: Dense) -> Dense:
     """Running sums down each column."""
-    return xp.cumsum(X, axis=0)
+    return _down_columns(session, np.add, X)
 
 
 @builtin(
@@ -55,9 +57,9 @@ def rowcumsum(xp: Any, X: Dense) -> Dense:
         dX = ifelse(first_zero, rev(cumsum(rev(g * cumprod(X + first_zero)))), dX)
     """,
 )
-def cumprod(xp: Any, X: Dense) -> Dense:
+def cumprod(session: Session, X: Dense) -> Dense:
     """Running products down each column."""
-    return xp.cumprod(X, axis=0)
+    return _down_columns(session, np.multiply, X)
 
 
 _TO_LATEST_EXTREME = """
@@ -73,9 +75,9 @@ dX = table(max(origin, 1), spread(t(seq(1, ncol(X))), X), g, nrow(X), ncol(X))
     example="cummin(X)",
     gradient=_TO_LATEST_EXTREME,
 )
-def cummin(X: Dense) -> Dense:
+def cummin(session: Session, X: Dense) -> Dense:
     """Running minima down each column."""
-    return np.minimum.accumulate(X, axis=0)
+    return _down_columns(session, np.minimum, X)
 
 
 @builtin(
@@ -85,14 +87,19 @@ def cummin(X: Dense) -> Dense:
     example="cummax(X)",
     gradient=_TO_LATEST_EXTREME,
 )
-def cummax(X: Dense) -> Dense:
+def cummax(session: Session, X: Dense) -> Dense:
     """Running maxima down each column."""
-    return np.maximum.accumulate(X, axis=0)
+    return _down_columns(session, np.maximum, X)
+
+
+def _down_columns(session: Session, fold: np.ufunc, X: Dense) -> Dense:
+    Y = tuned.down_columns(session, fold, X)
+    return fold.accumulate(X, axis=0) if Y is None else Y
 
 
 def _down_used_columns(fold: np.ufunc, X: Sparse) -> Matrix:
     """A column of zeros stays so."""
-    used = np.unique(X.indices)
+    used = used_columns(X)
     cells = X.shape[0] * len(used)
     if not worth_sparse(X.shape[0], X.shape[1], cells):
         return NotImplemented

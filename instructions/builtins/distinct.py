@@ -14,6 +14,7 @@ from ..host_memory import require_matrix
 from ..java.hashing import buckets, number_hashes
 from ..registry import builtin
 from ..shapes import Shaped
+from ..sorting import stable_order
 from ..sparsity import csr, row_numbers
 from ..values import Dense, Matrix, is_sparse
 
@@ -54,7 +55,7 @@ def _first_occurrences(X: Matrix) -> tuple[Dense, Dense]:
         rows, values = _squeezed(X)
     else:
         rows, values = np.arange(len(X)).repeat(X.shape[1]), X.reshape(-1)
-    ascending = np.lexsort((values, rows))
+    ascending = stable_order((rows, values))
     earlier, later = ascending[:-1], ascending[1:]
     is_new = np.ones(len(values), bool)
     is_new[later] = (rows[earlier] != rows[later]) | _differ(values[earlier], values[later])

@@ -12,7 +12,8 @@ from ..allocation import filled
 from ..registry import builtin
 from ..session import Session
 from ..shapes import Shaped, same_shape
-from ..sparsity import dense, settle
+from ..sorting import stable_order
+from ..sparsity import dense, settle, used_columns
 from ..tuned import copying
 from ..values import Dense, Matrix, Sparse, is_sparse
 
@@ -82,9 +83,9 @@ def order(
     keys = dense(target[:, columns]).T
     if decreasing:
         # Sorted from the far end and read backwards, equal keys stay in their order.
-        rows = len(keys[0]) - 1 - _stable_order(keys[:, ::-1])[::-1]
+        rows = len(keys[0]) - 1 - stable_order(keys[:, ::-1])[::-1]
     else:
-        rows = _stable_order(keys)
+        rows = stable_order(keys)
     return rows[:, None] + 1 if index_return else _take(session, target, rows, 0)
 
 
@@ -102,18 +103,6 @@ def key_columns(by: Matrix | int, width: int) -> list[int]:
                 f"of a matrix with {count_of(width, 'column')}"
             )
     return [int(number) - 1 for number in numbers]
-
-
-def _stable_order(keys: Dense) -> Dense:
-    """The order of the columns of `keys`, whose first row is the most important."""
-    if len(keys) > 1:
-        return np.lexsort(keys[::-1])
-    # NumPy's unstable sort is several times quicker, and as good where no two keys are equal.
-    rows = np.argsort(keys[0])
-    ascending = keys[0][rows]
-    if (ascending[:-1] < ascending[1:]).all():
-        return rows
-    return np.argsort(keys[0], kind="stable")
 
 
 def margin_axis(margin: str) -> int:
@@ -154,7 +143,7 @@ def remove_empty(
     If none stays, the result is one of zeros, unless `empty.return` is FALSE.
     """
     axis = margin_axis(margin)
-    kept = _used(target, axis) if select is None else np.flatnonzero(dense(select))
+    kept = _used(target, axis) if select is None else np.flatnonzero(dense(select) != 0)
     if len(kept) == 0:
         shape = (
             (target.shape[0], int(empty_return)) if axis else (int(empty_return), target.shape[1])
@@ -169,7 +158,7 @@ remove_empty.sparse(remove_empty.kernel)
 def _used(X: Matrix, axis: int) -> Dense:
     if not is_sparse(X):
         return np.flatnonzero((X != 0).any(axis=1 - axis))
-    return np.unique(X.indices) if axis else np.flatnonzero(np.diff(X.indptr))
+    return used_columns(X) if axis else np.flatnonzero(np.diff(X.indptr))
 
 
 def _take(session: Session, X: Matrix, lines: Dense, axis: int) -> Matrix:

@@ -15,7 +15,7 @@ from ..session import Session
 from ..shapes import Shaped
 from ..sparse_cells import cells_at
 from ..sparsity import all_finite, csr, dense, row_numbers, settle, with_values, worth_sparse
-from ..tuned import copying, dense_products, sparse_products
+from ..tuned import copying, dense_products, sparse_pairs, sparse_products
 from ..values import Dense, Matrix, Sparse, is_sparse
 
 _CELLS_IN_CACHE = 2**16
@@ -88,13 +88,18 @@ def _past_zeros(A: Dense, B: Dense) -> Dense:
 @product.sparse
 def _(session: Session, A: Matrix, B: Matrix, transpose_a: bool, transpose_b: bool) -> Matrix:
     if is_sparse(A) and is_sparse(B):
-        A, B = A.T if transpose_a else A, B.T if transpose_b else B
-        _require_sparse_product(A, B)
-        return settle(A @ B)
+        return _of_sparse_factors(session, A, B, transpose_a, transpose_b)
     result = _with_dense_factor(session, A, B, transpose_a, transpose_b)
-    if result is None:
-        return settle(csr(A.T if transpose_a else A) @ csr(B.T if transpose_b else B))
-    return result
+    return _of_sparse_factors(session, A, B, transpose_a, transpose_b) if result is None else result
+
+
+def _of_sparse_factors(
+    session: Session, A: Matrix, B: Matrix, transpose_a: bool, transpose_b: bool
+) -> Matrix:
+    A, B = csr(A.T if transpose_a else A), csr(B.T if transpose_b else B)
+    _require_sparse_product(A, B)
+    result = sparse_pairs.product(session, A, B)
+    return settle(A @ B) if result is None else result
 
 
 def _with_dense_factor(
@@ -221,9 +226,9 @@ def masked_product(
 
 
 @builtin("@masked_cells(matrix W, matrix X) -> matrix")
-def masked_cells(W: Matrix, X: Matrix) -> Dense:
+def masked_cells(session: Session, W: Matrix, X: Matrix) -> Dense:
     """The cells of X, or of the row or column X stretched, at the non-zeros of W."""
-    return np.reshape(cells_at(csr(W), X), (-1, 1))
+    return np.reshape(cells_at(session, csr(W), X), (-1, 1))
 
 
 @builtin("@masked_cells(matrix W, number x) -> number", reads_cells=False)

@@ -130,4 +130,7 @@ def sample(session: Session, population: int, size: int, replace: float, seed: i
     if population > LONGEST_SIDE:
         raise Fault(f"a seeded sample without replacement needs a range of at most {LONGEST_SIDE}")
     require_bytes(size * _BYTES_PER_SHUFFLED_VALUE, f"a seeded sample of {size} values")
-    return sampling.without_replacement(population, size, seed)[:, None]
+    chosen = uniform.without_replacement(session, population, size, seed)
+    if chosen is None:
+        chosen = sampling.without_replacement(population, size, seed)
+    return chosen[:, None]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -92,7 +93,8 @@ def weighted_moment(xp: Any, x: Dense, w: Dense | None, k: int) -> Any:
     """The central moment of a column with weights."""
     if k not in MOMENT_ORDERS:
         raise Fault(f"the order of moment must be 2, 3 or 4, not {k}")
-    return _average((x - _average(x, w)) ** k, w)
+    offsets = x - _average(x, w)
+    return _average(math.prod([offsets] * (k - 1), start=offsets), w)  # pow() is much slower
 
 
 @builtin(

@@ -23,7 +23,7 @@ from .streams import Stream
 BLOCK = 1000
 # Seeds come one after the other, so this bounds the wait for an enormous, nearly empty matrix.
 _MOST_BLOCKS = 2**24
-_CELLS_PER_THREAD = 2**20
+_CELLS_PER_THREAD = 2**17
 
 T = TypeVar("T")
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from ..allocation import LONGEST_SIDE
 from ..native.functions import native
 from ..native.language import Array
 from ..values import Dense, Sparse
@@ -13,6 +14,12 @@ def arrays_of(S: Sparse) -> tuple[Dense, Dense, Dense]:
     """The values, their columns, and where each row starts among them."""
     contiguous = np.ascontiguousarray
     return contiguous(S.data), contiguous(S.indices), contiguous(S.indptr)
+
+
+def starts_from(counts: Dense) -> Dense:
+    """Where rows start, in the narrowest type that SciPy takes, from 0 and each row's count."""
+    starts = np.cumsum(counts, dtype=np.int64)
+    return starts.astype(np.int32) if starts[-1] <= LONGEST_SIDE else starts
 
 
 @native

@@ -35,22 +35,26 @@ def _copy(
     Y: Strided,
     y_row: int,
 ) -> None:
-    first, last = share(part, parts, rows)
+    first, last, start, stop = 0, rows, 0, cols
+    if rows >= cols:
+        first, last = share(part, parts, rows)
+    else:
+        start, stop = share(part, parts, cols)
     if x_col == 1 and cols > _SHORT_ROW:
         for row in rolled(first, last):
-            for col in range(cols):
+            for col in range(start, stop):
                 Y[row * y_row + col] = X[row * x_row + col]
         return
     for top in rolled(first, last, _SIDE):
         bottom = min(top + _SIDE, last)
-        for left in rolled(0, cols, _SIDE):
+        for left in rolled(start, stop, _SIDE):
             if cols <= _SHORT_ROW:
-                for col in rolled(cols):
+                for col in rolled(start, stop):
                     for row in rolled(top, bottom):
                         Y[row * y_row + col] = X[row * x_row + col * x_col]
             else:
                 for row in rolled(top, bottom):
-                    for col in rolled(left, min(left + _SIDE, cols)):
+                    for col in rolled(left, min(left + _SIDE, stop)):
                         Y[row * y_row + col] = X[row * x_row + col * x_col]
 
 

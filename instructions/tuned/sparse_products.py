@@ -30,6 +30,8 @@ _TAIL = 1
 # cells for each of the result's rows must repay.
 _CELLS_FOR_OWN_RESULT = 16
 _MOST_OWN_RESULTS = 16
+# With this many stored cells for each cell of the dense factor, a look at that costs nothing.
+_CELLS_FOR_LOOKING = 16
 
 
 @native
@@ -76,22 +78,36 @@ def _gather_panel(
 
 
 @native
+def _within(count: int, columns: Array, low: int, high: int) -> tuple[int, int]:
+    """How many of the columns are below `low`, and how many from there are below `high`."""
+    before, until = 0, 0
+    for at in range(count):
+        before, until = before + (columns[at] < low), until + (columns[at] < high)
+    return before, until - before
+
+
+@native
 def _times_matrix(
     part: int,
     parts: int,
     rows: int,
     width: int,
+    band: Array,
     values: Array,
     columns: Array,
     starts: Array,
     D: Array,
     Y: Array,
 ) -> None:
+    """Unless `band` is empty, D has only zeros in the rows outside it."""
     first, last = row_share(part, parts, rows, starts)
     panel = _PANEL * lanes_of(D)
     whole = (width - 1) // panel * panel
     for row in range(first, last):
         start, count, y = starts[row], starts[row + 1] - starts[row], Y + row * width
+        if band[1]:
+            skipped, count = _within(count, columns + start, band[0], band[1])
+            start += skipped
         cells, places = values + start, columns + start
         for left in rolled(0, whole, panel):
             _gather_panel(_PANEL, count, cells, places, D + left, width, panel, y + left)
@@ -221,7 +237,7 @@ def product(session: Session, S: Sparse, transposed: bool, D: Dense) -> Dense | 
     (rows, cols), operands = S.shape, (*arrays_of(S), np.ascontiguousarray(D))
     if not transposed:
         Y = np.empty((rows, width), D.dtype)
-        sizes = (rows,) if width == 1 else (rows, width)
+        sizes = (rows,) if width == 1 else (rows, width, _band(D, S.nnz))
         kernel.parallel(session.threads, parts_for(time), *sizes, *operands, Y)
         return Y
     affordable = S.nnz // (_CELLS_FOR_OWN_RESULT * max(cols, 1))
@@ -232,6 +248,15 @@ def product(session: Session, S: Sparse, transposed: bool, D: Dense) -> Dense | 
     kernel.parallel(session.threads, parts, *sizes, *operands, sums)
     total = sums.sum(axis=0) if parts > 1 else sums[0]
     return np.ascontiguousarray(total[:, :width])
+
+
+def _band(D: Dense, stored: int) -> Dense:
+    """The rows of D that are not zeros if they are few, as where D selects columns. Else none."""
+    if D.size * _CELLS_FOR_LOOKING > stored:
+        return np.zeros(2, np.intp)
+    used = np.flatnonzero(D.any(axis=1))
+    is_narrow = len(used) and 2 * (used[-1] - used[0]) < len(D)
+    return np.array([used[0], used[-1] + 1] if is_narrow else [0, 0], np.intp)
 
 
 def masked_product(session: Session, W: Sparse, U: Dense, V: Dense) -> Dense | None:

@@ -1,4 +1,4 @@
-"""Uniform random matrices, with the same bits as `random.blocks` gives.
+"""Uniform random matrices and samples, with the same bits as `random` gives.
 
 A generator's 48 bits of state are kept at the top of a word, where they wrap by themselves.
 """
@@ -10,15 +10,15 @@ import math
 import numpy as np
 
 from ...lang.types import Shape
-from ..allocation import LONGEST_SIDE
 from ..native.functions import native, parts_for, share
-from ..native.language import Array, Unsigned, quotient, scratch, unsigned, where
+from ..native.language import Array, Unsigned, quotient, remainder, scratch, unsigned, where
 from ..random.blocks import BLOCK, block_grid, by_gaps, log_of_miss, reserve
 from ..random.lcg import INCREMENT, MULTIPLIER
 from ..random.well import STATE_WORDS
 from ..session import Session
 from ..sparsity import from_rows
 from ..values import Dense, Matrix
+from .compressed import starts_from
 
 _INCREMENT = INCREMENT << 16
 _TWICE_MULTIPLIER = MULTIPLIER**2 % 2**64
@@ -28,7 +28,7 @@ _LAST = STATE_WORDS - 1
 # What `_choose` does with each chosen cell.
 _COUNT, _COMPRESS, _WRITE = range(3)
 _ACTION = _WRITE
-_NANOSECONDS_OF_REFERENCE_CALL = 200_000
+_NANOSECONDS_OF_REFERENCE_CALL, _NANOSECONDS_OF_REFERENCE_DRAW = 200_000, 400
 
 
 @native
@@ -149,6 +149,40 @@ def _choose(
                 ends[row] += 1
 
 
+@native
+def _below(state: Unsigned, bound: int) -> tuple[int, Unsigned]:
+    while True:
+        state = state * MULTIPLIER + _INCREMENT
+        bits = int(state >> 33)
+        if bound & (bound - 1) == 0:
+            return bound * bits >> 31, state
+        value = remainder(bits, bound)
+        if bits - value + bound <= 2**31:
+            return value, state
+
+
+@native
+def _sample(population: int, size: int, seed: int, chosen: Array) -> None:
+    """As `random.sampling.without_replacement`. `chosen` comes with the first numbers."""
+    state = _first_state(seed)
+    for candidate in range(size + 1, population + 1):
+        place, state = _below(state, candidate)
+        if place < size:
+            place, state = _below(state, size)
+            chosen[place] = candidate
+    for here in range(size - 1):
+        ahead, state = _below(state, size - here)
+        chosen[here], chosen[here + ahead] = chosen[here + ahead], chosen[here]
+
+
+def without_replacement(session: Session, population: int, size: int, seed: int) -> Dense | None:
+    if not session.native.pays(_sample, population * _NANOSECONDS_OF_REFERENCE_DRAW):
+        return None
+    chosen = np.arange(1.0, size + 1)
+    _sample(population, size, seed, chosen)
+    return chosen
+
+
 def random_matrix(
     session: Session, shape: Shape, low: float, high: float, density: float, seed: int
 ) -> Matrix | None:
@@ -178,13 +212,12 @@ def random_matrix(
         X = np.zeros(shape, session.dtype)
         choose(_WRITE, X, nothing, nothing)
         return X
-    starts = np.zeros(rows + 1, np.int64)
-    choose(_COUNT, nothing, nothing, starts[1:])
-    count = int(np.cumsum(starts, out=starts)[-1])
-    index = np.int32 if count <= LONGEST_SIDE else np.int64
-    values, columns = np.empty(count, session.dtype), np.empty(count, index)
+    counts = np.zeros(rows + 1, np.int64)
+    choose(_COUNT, nothing, nothing, counts[1:])
+    starts = starts_from(counts)
+    values, columns = np.empty(starts[-1], session.dtype), np.empty(starts[-1], starts.dtype)
     choose(_COMPRESS, values, columns, starts.copy())
-    return from_rows(shape, values, columns, starts.astype(index))
+    return from_rows(shape, values, columns, starts)
 
 
 def _gapped(shape: Shape, density: float) -> int:

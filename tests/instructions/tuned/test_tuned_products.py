@@ -101,3 +101,11 @@ def test_a_product_at_the_cells_of_a_mask(dtype, width):
     W = uneven(random, 3000, 90, dtype)
     U, V = (random.standard_normal((side, width)).astype(dtype) for side in W.shape)
     assert_close(sparse_products.masked_product(session(dtype), W, U, V), (U @ V.T)[W.nonzero()])
+
+
+@pytest.mark.parametrize("band", [slice(0, 0), slice(0, 1), slice(30, 41), slice(80, 90)])
+def test_a_dense_factor_that_selects_columns(band):
+    random = np.random.default_rng(5)
+    S, D = uneven(random, 3000, 90, np.float64), np.zeros((90, 5))
+    D[band] = random.standard_normal(D[band].shape)
+    assert_close(sparse_products.product(session(), S, False, D), S @ D)

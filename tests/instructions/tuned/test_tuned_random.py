@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from dmlrt.instructions.random import blocks, streams
+from dmlrt.instructions.random import blocks, sampling, streams
 from dmlrt.instructions.sparsity import dense
 from dmlrt.instructions.tuned import uniform
 from support.tuned import session
@@ -24,3 +24,9 @@ def test_a_wide_sparse_matrix_has_sorted_rows():
     got = uniform.random_matrix(session(), shape, 1.0, 1.0, 2e-5, 2**63 - 1)
     for array in ("data", "indices", "indptr"):
         np.testing.assert_array_equal(getattr(got, array), getattr(expected, array), strict=True)
+
+
+@pytest.mark.parametrize(("population", "size"), [(1, 1), (64, 64), (5000, 16), (70_000, 9001)])
+def test_a_sample_is_that_of_the_reference(population, size):
+    got = uniform.without_replacement(session(), population, size, -5)
+    np.testing.assert_array_equal(got, sampling.without_replacement(population, size, -5))
