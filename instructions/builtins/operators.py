@@ -63,7 +63,7 @@ def _several(name: str, extreme: Callable[..., Any]) -> None:
         f"{name}({kind} X, {kind} Y, {kind} Z, {kind}... more) -> matrix",
         example=f"{name}(X, Y, 0)", shape=broadcast, fresh=True, **fields,
         gradient=_shared_by_extremes,
-    )(kernel).sparse(lambda session, *operands: sparse_cellwise(session, kernel, operands))  # fmt: skip
+    )(kernel).sparse(lambda session, *given: sparse_cellwise(session, kernel, given))  # fmt: skip
 
 
 def _power(a: Any, b: Any) -> Any:
