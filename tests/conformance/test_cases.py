@@ -28,7 +28,7 @@ def test_case(check, case):
     check(case)
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if case.area != "workloads"], ids=str)
+@pytest.mark.parametrize("case", CASES, ids=str)
 def test_case_on_the_reference_path(check, case):
     check(case, "--set", "optimize=false", "--set", "threads=1")
 
