@@ -9,6 +9,7 @@ from importlib import metadata
 from dmlrt.gpu import GPUContext, GPUError
 from dmlrt.gpu.sizes import bytes_text
 from dmlrt.instructions.blas_threads import usable_cores
+from dmlrt.instructions.native.toolchain import why_unavailable
 from dmlrt.runtime.library import find_library
 
 from .version import __version__
@@ -43,6 +44,10 @@ def _host_facts() -> Iterator[tuple[str, str]]:
     yield "cores", str(usable_cores())
     for package in ("NumPy", "SciPy", "lark"):
         yield package, metadata.version(package)
+    if fault := why_unavailable():
+        yield "llvmlite", f"not usable, so CPU kernels are not compiled: {fault}"
+    else:
+        yield "llvmlite", metadata.version("llvmlite")
     library = find_library(None)
     if library is None:
         yield "Apache's library", "not found; install it with: pip install 'dmlrt[apache]'"

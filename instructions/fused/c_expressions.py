@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import functools
-import math
 import re
 
 from ...lang.signatures import Signature
 from ..cell_functions import CELL_FUNCTIONS
+from ..native.language import IN_C_LIBRARY, IN_LLVM
 
 #: These are in `native.maths`. Others of the C library are called one lane at a time.
 VECTORISED = ("exp", "log", "tanh", "pow", "sin", "cos", "fmin", "fmax")
 _CALLS = {
-    **{name: f"math.{name}({{}})" for name in vars(math)},
+    **{name: f"math.{name}({{}})" for name in (*IN_LLVM, *IN_C_LIBRARY)},
+    **{name: f"math.{name}({{}})" for name in ("isnan", "isinf", "isfinite")},
     **{name: f"{name}({{}})" for name in (*VECTORISED, "real", "unsigned")},
     "int": "int32({})",
     "double": "float({})",

@@ -4,42 +4,58 @@ from __future__ import annotations
 
 from ...lang.fusion.groups import Group, Node, Role
 from .c_expressions import native_form
-from .stages import PRODUCTS, is_costly, loop_width, places_read, width_of
+from .stages import PRODUCTS, is_costly, is_sparse_at, loop_width, places_read, width_of
 
 # Beyond these, BLAS's packing of the factors repays itself.
 _WIDEST_PRODUCT = 64
 _MOST_CELLS_OF_FACTOR = 2**15
+_MOST_CELLS_OF_CROSS_PRODUCT = 2**13
 _MOST_CELLS_OF_COLUMN = 2**17
+# Each part clears and merges sums of its own, which takes many rows to repay.
+_FEW_SUMS, _ROWS_FOR_MANY_SUMS = 2**11, 2**7
 # Compiling takes more than proportionally longer.
 _MOST_NODES = 96
 # Single precision counts columns up to here.
 _MOST_COLUMNS_TO_INDEX = 2**24
 
-_CALL, _FUSED_CALL = 2_000, 12_000
-_CELL, _COSTLY_CELL, _ROW, _TERM, NON_ZERO = 0.6, 4.0, 6.0, 0.06, 1.5
+_CALL, _FUSED_CALL = 2_000, 14_000
+_CELL, _COSTLY_CELL, _ROW, _TERM, _NON_ZERO = 0.6, 4.0, 6.0, 0.06, 1.5
 
 
 def can_fuse(group: Group) -> bool:
     return len(group.nodes) <= _MOST_NODES and all(_suits(group, node) for node in group.nodes)
 
 
+def suits_builtin_better(group: Group) -> bool:
+    """A product by itself is left to `%*%`, unless it is of short dense rows and one column."""
+    node = group.nodes[0]
+    if len(group.nodes) > 1 or node.role not in PRODUCTS:
+        return False
+    is_of_column = (node.shape or (1, 1))[1] == 1
+    return (
+        is_sparse_at(group, places_read(node)[0])
+        or not is_of_column
+        or group.cols > _WIDEST_PRODUCT
+    )
+
+
 def _suits(group: Group, node: Node) -> bool:
     if node.role is Role.CELL:
         return native_form(node.builtin) is not None
+    rows, cols = node.shape or (1, 1)
+    if node.role.spans_rows and rows * cols > _FEW_SUMS and group.rows < _ROWS_FOR_MANY_SUMS:
+        return False
     if node.role not in PRODUCTS:
         return "Index" not in node.builtin.name or group.cols <= _MOST_COLUMNS_TO_INDEX
     a = places_read(node)[0]
-    depth, cols = width_of(group, a), (node.shape or (1, 1))[1]
-    if _is_sparse(group, a):
-        is_small = node.role is Role.PRODUCT or depth * cols <= _MOST_CELLS_OF_COLUMN
-        return is_small and cols <= _WIDEST_PRODUCT
-    narrow = cols if node.role is Role.PRODUCT else min(depth, cols)
-    most = _MOST_CELLS_OF_COLUMN if narrow == 1 else _MOST_CELLS_OF_FACTOR
-    return narrow <= _WIDEST_PRODUCT and depth * cols <= most
-
-
-def _is_sparse(group: Group, place: int) -> bool:
-    return place < len(group.inputs) and group.inputs[place].sparse
+    depth, is_cross = width_of(group, a), node.role is Role.CROSS_PRODUCT
+    if is_sparse_at(group, a):
+        return cols <= _WIDEST_PRODUCT and not (is_cross and depth * cols > _MOST_CELLS_OF_COLUMN)
+    narrow = min(depth, cols) if is_cross else cols
+    most = _MOST_CELLS_OF_CROSS_PRODUCT if is_cross else _MOST_CELLS_OF_FACTOR
+    return narrow <= _WIDEST_PRODUCT and depth * cols <= (
+        most if narrow > 1 else _MOST_CELLS_OF_COLUMN
+    )
 
 
 def dense_work(group: Group) -> float:
@@ -50,7 +66,7 @@ def dense_work(group: Group) -> float:
 def _work_of_row(group: Group, node: Node) -> float:
     cols = loop_width(group, node)
     if node.role in PRODUCTS:
-        is_sparse = _is_sparse(group, places_read(node)[0])
+        is_sparse = is_sparse_at(group, places_read(node)[0])
         return _ROW if is_sparse else cols * (_CELL / 2 + _TERM * (node.shape or (1, 1))[1])
     if node.role is not Role.CELL:
         return cols * _CELL + _ROW * (cols > 1 and node.role is not Role.TOTAL)
@@ -58,5 +74,12 @@ def _work_of_row(group: Group, node: Node) -> float:
     return cols * (_COSTLY_CELL if is_costly(node) else _CELL) + _ROW * (stretches and cols > 1)
 
 
+def work_of_non_zero(group: Group, place: int) -> float:
+    """The same for each stored cell of a sparse input."""
+    readers = [node for node in group.nodes if node.operands[0] == place]
+    return sum(_NON_ZERO + _CELL / 2 * (node.shape or (1, 1))[1] for node in readers)
+
+
 def saving(group: Group, work: float) -> float:
-    return len(group.nodes) * _CALL + work / 2 - _FUSED_CALL
+    """One call alone gains only from threads and vectors."""
+    return len(group.nodes) * _CALL + work * (0.6 if len(group.nodes) > 1 else 0.3) - _FUSED_CALL

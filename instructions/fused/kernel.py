@@ -10,8 +10,11 @@ import numpy as np
 from ...lang.fusion.groups import Group
 from ..host_memory import require_matrix
 from ..native.functions import MOST_PARTS, Variant, parts_for
+from ..reductions import MOST_CELLS_ADDED_WIDE
+from ..tuned.compressed import arrays_of
+from ..tuned.tiles import round_up
 from ..values import Dense
-from .layout import PADDING, Layout, rounded_up
+from .layout import PADDING, Layout
 from .merging import merger
 from .reuse import is_spare
 from .source import kernel_of
@@ -36,11 +39,9 @@ class Kernel:
         self._no_buffers = np.empty(0, dtype)
         # A kernel with a product may give up halfway, and must then have left its operands alone.
         places = range(len(group.inputs) if reuse and not has_products(group) else 0)
+        #: Each stored output's shape, and the operands that it may be written over.
         self._stored = [
-            (
-                group.shape_of(output),
-                [each for each in places if layout.may_overwrite(each, output)],
-            )
+            (group.shape_of(output), [at for at in places if layout.may_overwrite(at, output)])
             for output in layout.stored
         ]
         self._merges = [
@@ -80,11 +81,13 @@ class Kernel:
     def _cut(self, work: float) -> tuple[int, int]:
         """How many parts there are, and the rows of each. Threads have no say, so sums repeat."""
         layout, rows = self._layout, self._layout.group.rows
+        if layout.sums and rows * layout.group.cols <= MOST_CELLS_ADDED_WIDE:
+            return 1, rows  # Merging parts would round more than once.
         work *= _FUSED_SHARE
         most = work / (_NANOSECONDS_FOR_EACH_SUM * layout.sums_size + 1)
         share = math.ceil(rows / parts_for(work, max(1, min(int(most), MOST_PARTS))))
         multiple = layout.block if layout.block < share else PADDING if share > 8 * PADDING else 1
-        share = rounded_up(share, multiple)
+        share = round_up(share, multiple)
         return math.ceil(rows / share), share
 
     def _output(self, operands: list[Any], shape: Any, candidates: list[int]) -> Dense:
@@ -99,7 +102,7 @@ class Kernel:
         spread: list[Any] = []
         for form, operand in zip(self._group.inputs, operands, strict=True):
             if form.sparse:
-                spread += map(np.ascontiguousarray, (operand.indptr, operand.indices, operand.data))
+                spread += arrays_of(operand)
             elif form.shape and self._strided:
                 spread += operand, operand.strides[0] // operand.itemsize
             else:

@@ -7,13 +7,26 @@ from typing import NamedTuple
 from ...lang.fusion.groups import Group, Node, Role
 from ..native.machine import register_bytes
 from ..reductions import MOST_CELLS_ADDED_WIDE
+from ..tuned.tiles import round_up
 from . import folds
-from .stages import PRODUCTS, Stage, loop_width, node_at, places_read, stages_of, width_of
+from .stages import (
+    PRODUCTS,
+    Stage,
+    is_sparse_at,
+    loop_width,
+    node_at,
+    places_read,
+    stages_of,
+    width_of,
+)
 
 #: A multiple of any vector's lanes, and of a cache line.
 PADDING = 16
 _BYTES_OF_BLOCK = 2**14
 _CELLS_OF_ONE_LOOP = 2**9
+_CELLS_OF_SPARSE_ROW = 16
+#: A multiple of every tile's height.
+_ROWS_OF_TILED_BLOCK = 48
 _LONG_ROW = 2**12
 _FOLDS = {
     "IndexMin": folds.INDEX_OF_MIN,
@@ -34,10 +47,6 @@ class Sums(NamedTuple):
     padded: int
     #: Whether the value is its transpose.
     transposed: bool = False
-
-
-def rounded_up(count: int, multiple: int) -> int:
-    return count + -count % multiple
 
 
 def is_mean(node: Node) -> bool:
@@ -73,17 +82,14 @@ class Layout:
         self.buffer_size = 0
         for place in passed_on:
             self.buffers[place] = self.buffer_size
-            self.buffer_size += rounded_up(self.block * width_of(group, place), PADDING)
+            self.buffer_size += round_up(self.block * width_of(group, place), PADDING)
         self.sums: dict[int, Sums] = {}
         self.sums_size = 0
         for place, node in enumerate(group.nodes, len(group.inputs)):
             if node.role.spans_rows:
                 sums = self.sums[place] = self._sums(node)
                 copies = 2 if self.fold(node) == folds.EXACT_SUM else 1
-                self.sums_size += rounded_up(copies * sums.rows * sums.padded, PADDING)
-
-    def is_sparse(self, place: int) -> bool:
-        return place < len(self.group.inputs) and self.group.inputs[place].sparse
+                self.sums_size += round_up(copies * sums.rows * sums.padded, PADDING)
 
     def fold(self, node: Node) -> int:
         """Sums are compensated where they are long, or where the unfused ones have extra bits."""
@@ -126,28 +132,26 @@ class Layout:
             if form.shape and form.shape[0] == group.rows and not form.sparse
         ]
         cells = sum(streamed) + sum(width_of(group, each) for each in (*passed_on, *self.stored))
-        cells += 16 * any(form.sparse for form in group.inputs)
+        cells += _CELLS_OF_SPARSE_ROW * sum(form.sparse for form in group.inputs)
         rows = _BYTES_OF_BLOCK // (itemsize * max(cells, 1))
         least = max(map(self._least_rows, self.stages))
-        return (
-            max(least, rows - rows % least)
-            if least > 1
-            else max(rows - rows % PADDING, rows // 2, 1)
-        )
+        if least > 1:
+            return max(least, rows - rows % least)
+        return rows - rows % PADDING or max(rows, 1)
 
     def _least_rows(self, stage: Stage) -> int:
         """Enough for whole tiles, and to repay reading and writing a cross product's sums."""
         node = node_at(self.group, stage.places[0])
         if node.role not in PRODUCTS:
             return 1
-        return self.lanes * 2 if 1 in (node.shape or ()) else 48
+        return self.lanes * 2 if 1 in (node.shape or ()) else _ROWS_OF_TILED_BLOCK
 
     def _sums(self, node: Node) -> Sums:
         rows, cols = node.shape or (1, 1)
-        is_sparse = self.is_sparse(places_read(node)[0])
+        is_sparse = is_sparse_at(self.group, places_read(node)[0])
         # Vectors go along the longer side.
         transposed = node.role is Role.CROSS_PRODUCT and rows > cols and not is_sparse
         rows, cols = (cols, rows) if transposed else (rows, cols)
         lanes = register_bytes() // 8 if is_sparse else self.lanes
-        padded = 1 if is_sparse and cols == 1 else rounded_up(cols, lanes)
+        padded = 1 if is_sparse and cols == 1 else round_up(cols, lanes)
         return Sums(self.sums_size, rows, cols, padded, transposed)

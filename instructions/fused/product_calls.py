@@ -9,7 +9,7 @@ from ...lang.fusion.groups import Role
 from .layout import Layout
 from .products import ROWS_OF_DOTS
 from .sparse_products import SHORT_ROW
-from .stages import PRODUCTS, node_at, places_read, width_of
+from .stages import PRODUCTS, is_sparse_at, node_at, places_read, width_of
 
 #: For each height of a tile, how many vectors of sums a row may have with 16 registers.
 _VECTORS = {1: 8, 2: 4, 3: 3, 4: 3, 5: 2, 6: 2}
@@ -22,7 +22,7 @@ def product_call(layout: Layout, place: int, down: Callable[[int], str]) -> str:
     node = node_at(group, place)
     a, b = places_read(node)
     depth, cols = width_of(group, a), width_of(group, place)
-    if layout.is_sparse(a):
+    if is_sparse_at(group, a):
         csr = f"m{a}, columns{a}, values{a}"
         if node.role is Role.PRODUCT and cols == 1:
             are_short = f"x{a}[rows] < {SHORT_ROW} * rows"

@@ -12,7 +12,7 @@ from .c_expressions import VECTORISED
 from .layout import Layout
 from .loops import Loop, start_fold
 from .product_calls import product_call
-from .stages import node_at, width_of
+from .stages import is_sparse_at, node_at, width_of
 from .writer import Writer
 
 _NAMES = vars(folds) | vars(products) | vars(sparse_products)
@@ -31,7 +31,7 @@ def kernel_of(layout: Layout) -> tuple[NativeFunction, tuple[float, ...]]:
     parameters = ["part: int, parts: int, seat: int, buffers: Array, sums: Array, share: int"]
     for place, form in enumerate(layout.group.inputs):
         if form.sparse:
-            parameters.append(f"x{place}: Array, columns{place}: Array, values{place}: Array")
+            parameters.append(f"values{place}: Array, columns{place}: Array, x{place}: Array")
         elif form.shape:
             parameters.append(f"x{place}: Strided" + f", down{place}: int" * layout.strided)
         else:
@@ -58,7 +58,7 @@ def _write_body(out: Writer) -> None:
     with out.under(f"for top in rolled(part * share, last, {block})"):
         out.line(f"count = min({block}, last - top)")
         for place in (*range(len(group.inputs)), *layout.stored):
-            if layout.is_sparse(place):
+            if is_sparse_at(group, place):
                 out.line(f"m{place} = x{place} + top")
             elif out.has_rows(place):
                 out.line(f"m{place} = x{place} + top * {out.down(place)}")

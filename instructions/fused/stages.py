@@ -37,6 +37,10 @@ def width_of(group: Group, operand: int | Constant) -> int:
     return (group.shape_of(operand) or (1, 1))[1]
 
 
+def is_sparse_at(group: Group, place: int) -> bool:
+    return place < len(group.inputs) and group.inputs[place].sparse
+
+
 def loop_width(group: Group, node: Node) -> int:
     return (
         (node.shape or (1, 1))[1] if node.role is Role.CELL else width_of(group, node.operands[0])

@@ -39,10 +39,7 @@ class HostTarget:
 
     def kernel(self, groups: Sequence[Group]) -> _HostKernel | None:
         (group,) = groups
-        # The builtin's own kernels know more ways to multiply by a sparse matrix.
-        if len(group.nodes) == 1 and group.inputs[0].sparse:
-            return None
-        return _HostKernel(group, self._reuse)
+        return None if costs.suits_builtin_better(group) else _HostKernel(group, self._reuse)
 
 
 class _HostKernel:
@@ -55,7 +52,9 @@ class _HostKernel:
         self._saving = costs.saving(group, self._work)
         forms = list(enumerate(group.inputs))
         self._dense = [(at, form.shape) for at, form in forms if form.shape and not form.sparse]
-        self._sparse = [(at, form.shape) for at, form in forms if form.sparse]
+        self._sparse = [
+            (at, form.shape, costs.work_of_non_zero(group, at)) for at, form in forms if form.sparse
+        ]
         self._numbers = [at for at, form in forms if form.shape is None]
         self._group, self._factors = with_own_factors(group)
         read = {each for node in self._group.nodes for each in places_read(node)}
@@ -64,10 +63,11 @@ class _HostKernel:
 
     def __call__(self, session: Session, operands: list[Any]) -> Any:
         work, saving, dtype = self._work, self._saving, session.dtype
-        for place, shape in self._sparse:
-            if not is_sparse(S := operands[place]) or (S.shape, S.dtype) != (shape, dtype):
+        for place, shape, work_of_cell in self._sparse:
+            S = operands[place]
+            if not is_sparse(S) or (S.format, S.shape, S.dtype) != ("csr", shape, dtype):
                 return NotImplemented
-            work += costs.NON_ZERO * S.nnz * 2
+            work += work_of_cell * S.nnz
             saving = costs.saving(self._group, work)
         if not session.native.pays(self._account, saving):
             return NotImplemented

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
+from functools import partial, reduce
 from typing import Any
 
 from .builder import Builder
 from .errors import CompileError
-from .language import Primitive
+from .language import IN_C_LIBRARY, IN_LLVM, Primitive
 from .machine import has_fma, processor, register_bytes
 from .values import (
     BOOL,
@@ -84,7 +84,7 @@ def _absolute(code: Builder, x: Operand) -> Operand:
 def _extreme(symbol: str, code: Builder, *operands: Any) -> Any:
     if not any(isinstance(each, Value) for each in operands):
         return min(operands) if symbol == "<" else max(operands)
-    return functools.reduce(lambda a, b: code.select(code.compare(symbol, a, b), a, b), operands)
+    return reduce(lambda a, b: code.select(code.compare(symbol, a, b), a, b), operands)
 
 
 def _overflows(operation: str, code: Builder, a: Operand, b: Operand) -> Value:
@@ -98,44 +98,36 @@ def _atomic(operation: str, code: Builder, array: Value, at: Operand, x: Operand
     return code.emit(_cell(array), f"atomicrmw {operation} {operands} seq_cst")
 
 
-_partial = functools.partial
 INTRINSICS |= {
-    int: _partial(_as, INT),
-    float: _partial(_as, DOUBLE),
-    bool: _partial(_as, BOOL),
+    int: partial(_as, INT),
+    float: partial(_as, DOUBLE),
+    bool: partial(_as, BOOL),
     abs: _absolute,
-    min: _partial(_extreme, "<"),
-    max: _partial(_extreme, ">"),
+    min: partial(_extreme, "<"),
+    max: partial(_extreme, ">"),
     math.isnan: lambda code, x: code.compare("!=", x, x),
     math.isinf: lambda code, x: code.compare("==", _absolute(code, x), math.inf),
     math.isfinite: lambda code, x: code.compare("<", _absolute(code, x), math.inf),
-    Primitive("unsigned"): _partial(_as, UNSIGNED),
-    Primitive("int32"): _partial(_as, INT32),
+    Primitive("unsigned"): partial(_as, UNSIGNED),
+    Primitive("int32"): partial(_as, INT32),
     Primitive("real"): lambda code, x: _as(code.real, code, x),
     Primitive("cast"): lambda code, x, like: _as(_cell(like), code, x),
     Primitive("width_of"): lambda code, x: _cell(x).bits,
-    Primitive("fma"): _partial(_in_llvm, "fmuladd"),
+    Primitive("fma"): partial(_in_llvm, "fmuladd"),
     Primitive("fuses"): lambda code: has_fma(),
     Primitive("where"): Builder.select,
     Primitive("quotient"): lambda code, a, b: code.binary("quotient", a, b),
     Primitive("remainder"): lambda code, a, b: code.binary("remainder", a, b),
-    Primitive("add_overflows"): _partial(_overflows, "add"),
-    Primitive("subtract_overflows"): _partial(_overflows, "sub"),
-    Primitive("multiply_overflows"): _partial(_overflows, "mul"),
+    Primitive("add_overflows"): partial(_overflows, "add"),
+    Primitive("subtract_overflows"): partial(_overflows, "sub"),
+    Primitive("multiply_overflows"): partial(_overflows, "mul"),
     Primitive("splat"): lambda code, x, lanes: code.convert(x, _cell(x).times(lanes)),
     Primitive("iota"): lambda code, lanes: vector_literal(range(lanes), INT.times(lanes)),
-    Primitive("atomic_add"): _partial(_atomic, "add"),
-    Primitive("atomic_swap"): _partial(_atomic, "xchg"),
+    Primitive("atomic_add"): partial(_atomic, "add"),
+    Primitive("atomic_swap"): partial(_atomic, "xchg"),
 }
-# Unlike Python's, `floor`, `ceil` and `trunc` give floats.
-for _name in ("sqrt", "fabs", "floor", "ceil", "trunc", "copysign"):
-    INTRINSICS[getattr(math, _name)] = _partial(_in_llvm, _name)
-for _name in (
-    *("exp", "expm1", "log", "log1p", "log2", "log10", "pow", "fmod", "erf", "erfc", "hypot"),
-    *("sin", "cos", "tan", "asin", "acos", "atan", "atan2"),
-    *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
-):
-    INTRINSICS[getattr(math, _name)] = _partial(_in_c_library, _name)
+INTRINSICS |= {getattr(math, name): partial(_in_llvm, name) for name in IN_LLVM}
+INTRINSICS |= {getattr(math, name): partial(_in_c_library, name) for name in IN_C_LIBRARY}
 
 
 @_primitive

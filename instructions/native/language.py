@@ -34,6 +34,15 @@ Unsigned: TypeAlias = int
 Constant: TypeAlias = int
 Constants: TypeAlias = tuple[Any, ...]
 
+#: The functions of `math` that LLVM has itself, and those that the C library has. Unlike Python's,
+#: `floor`, `ceil` and `trunc` give floats.
+IN_LLVM = ("sqrt", "fabs", "floor", "ceil", "trunc", "copysign")
+IN_C_LIBRARY = (
+    *("exp", "expm1", "log", "log1p", "log2", "log10", "pow", "fmod", "erf", "erfc", "hypot"),
+    *("sin", "cos", "tan", "asin", "acos", "atan", "atan2"),
+    *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+)
+
 
 class Primitive(NamedTuple):
     """A function that only the compiler can call. `intrinsics.py` defines each."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import hashlib
 import os
 import sys
 import threading
@@ -68,8 +67,7 @@ def _compiler() -> str:
     try:
         import llvmlite
 
-        sources = b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py"))))
+        ours = disk_cache.key_of_files(sorted(Path(__file__).parent.glob("*.py")))
     except (ImportError, OSError) as error:
         raise Unavailable(f"the compiler cannot be loaded: {error}") from error
-    ours = hashlib.sha256(sources).hexdigest()
     return f"{llvmlite.__version__} {ours} {sys.platform} {object.__basicsize__} {processor()}"
