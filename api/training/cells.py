@@ -110,21 +110,27 @@ def text_levels(column: Column, gap_words: Iterable[str] = GAP_WORDS) -> Levels:
     gaps = frozenset(gap_words)
     words = (each if isinstance(each, str | bool) else _plain(each) for each in items.tolist())
     levels: list[Level] = [None if word in gaps else word for word in map(str, words)]
+    return _with_gap(codes, levels)
+
+
+def _with_gap(codes: Dense, levels: list[Level]) -> Levels:
     return Levels(np.where(codes < 0, len(levels), codes), [*levels, None])
 
 
 def labels(rows: Rows, column: int) -> Levels:
     """The classes of a target, each as the user wrote it."""
     cells = rows.frame.columns[column]
+    if cells.type.dtype is np.float64:
+        return number_levels(numbers(rows, column))
     if cells.words is None:
-        codes, levels = number_levels(numbers(rows, column))
-        kind = bool if cells.type is CellType.BOOLEAN else lambda level: level
-        return Levels(codes, [None if level is None else kind(level) for level in levels])
+        codes, items = distinct_items(cells)
+        return _with_gap(codes, items.tolist())
     if not holds_numbers(cells):
         return text_levels(cells, [""])  # "NA" and "None" may well be classes
-    as_text, as_numbers = text_levels(cells), number_levels(numbers(rows, column))
+    amounts = numbers(rows, column)
+    as_text, as_numbers = text_levels(cells), number_levels(amounts)
     words, values = ({*each.levels} - {None} for each in (as_text, as_numbers))
-    has_two_spellings = len(values) < len(words)
+    has_two_spellings = len(values) < len(words) and not (np.abs(amounts) >= 2**53).any()
     is_plain = rows.is_file and words == {*map(str, values)}
     return as_numbers if is_plain or has_two_spellings else as_text
 

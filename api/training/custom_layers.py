@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from ..lang import syntax
 from ..lang.errors import Fault, Source, did_you_mean
 from ..lang.modules import Definition, Found, Module, Modules
+from ..lang.types import Kind
 from ..runtime.library import Files, shipped_scripts
 from .declarations import Json, Problem
 from .layers import SEED, TRAINING, Calls, Shape
@@ -82,6 +83,9 @@ def custom_calls(keys: Json, shape: Shape, files: LayerFiles) -> Calls:
     gives = [each.name for each in forward.node.results]
     if not takes or not gives:
         raise Problem(("function",), f"{forward.name} must take a matrix and give one")
+    for key, function in (("init", init), ("function", forward)):
+        if function and any(each.kind != Kind.MATRIX for each in function.node.results):
+            raise Problem((key,), f"{function.name} may give only matrices")
     for name in matrices:
         if name not in takes[1:]:
             message = f"{keys['init']} gives '{name}', but {forward.name} has no such parameter"

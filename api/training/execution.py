@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -71,15 +73,50 @@ def running(
     """Compiled kernels round otherwise than NumPy's, and as a rule take over only after enough
     work. With `repeatably` they do so at once, so that a new process goes on with the same bits."""
     with closing(Engine(settings)) as engine:
-        engine.files = files
         if repeatably and engine.native_mode != "never":
             engine.native_mode = "at once"
-        program = Program(engine, Found(script.name, script), {})
-        with engine.running(), closing(RunSession(program)) as session:
-            yield Functions(program, session)
+        with _functions_of(_program(engine, script, files)) as functions:
+            yield functions
 
 
-def for_predicting(settings: Settings) -> Settings:
+def _program(engine: Engine, script: Source, files: LayerFiles) -> Program:
+    engine.files = files
+    return Program(engine, Found(script.name, script), {})
+
+
+@contextmanager
+def _functions_of(program: Program) -> Iterator[Functions]:
+    with program.engine.running(), closing(RunSession(program)) as session:
+        yield Functions(program, session)
+
+
+class Predictor:
+    """On the CPU its script is compiled once. A GPU is opened for each call, and closed again."""
+
+    def __init__(self, script: Source, settings: Settings, copies: Mapping[str, Source]) -> None:
+        self._script, self._settings, self._copies = script, _without_files(settings), copies
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Predictor, (self._script, self._settings, self._copies)
+
+    @cached_property
+    def _files(self) -> LayerFiles:
+        return LayerFiles(self._settings.library, self._copies)
+
+    @cached_property
+    def _on_cpu(self) -> Program:
+        return _program(Engine(self._settings), self._script, self._files)
+
+    def outputs(self, X: Dense, weights: Matrices) -> Dense:
+        if self._settings.device == "cpu":
+            opened = _functions_of(self._on_cpu)
+        else:
+            opened = running(self._script, self._settings, self._files)
+        with opened as functions:
+            return functions.outputs(X, weights)
+
+
+def _without_files(settings: Settings) -> Settings:
     """A run folder may come from anyone, so the DML in it gets no access to files."""
     return replace(settings, allow_io=False)
 
@@ -90,8 +127,8 @@ def tried_width(layer: Layer, settings: Settings, files: LayerFiles) -> int:
     settings = replace(settings, device="cpu", force_gpu=False)
     with running(script, settings, files) as making:
         weights = making.give_matrices(*making.call("initial_weights"))
-    with running(script, for_predicting(settings), files) as applying:
-        X = np.random.default_rng(0).random((_TRIAL_ROWS, int(np.prod(layer.input))))
+    with running(script, _without_files(settings), files) as applying:
+        X = np.random.default_rng(0).random((_TRIAL_ROWS, math.prod(layer.input)))
         (output,) = applying.call("apply", applying.take(X), applying.take(weights))
     if output.shape[0] != _TRIAL_ROWS or not output.shape[1]:
         size = f"{output.shape[0]} × {output.shape[1]}"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -34,6 +33,8 @@ from .reading import Rows, note
 _MOST_CATEGORIES, _MOST_TOKENS = 1000, 100_000
 # A target with so few whole numbers could as well be classes.
 _FEW_VALUES = 20
+# Its square is still finite, with room for a sum.
+_LARGEST_NUMBER = 1e140
 _SLIP_HELP = "correct it, or list the word in data.missing, or the column in data.categorical"
 
 
@@ -175,9 +176,8 @@ class Dataset:
     def _fitted_target(self) -> Target:
         label = self._rows.label(self._target)
         if self._labels is None:
-            return Target(
-                self._target, None, *self._moments(self._target, self._truth[self._training])
-            )
+            self._require_modest(self._target, self._truth)
+            return Target(self._target, None, *_moments(self._truth[self._training]))
         if len(self._classes) < 2:
             raise Problem(("data", "target"), f"{label} has only the class {listed(self._classes)}")
         if self._loss == "binary_cross_entropy" and len(self._classes) > 2:
@@ -191,24 +191,20 @@ class Dataset:
             where = f"{self._rows.origin}: in {self._rows.label(column)}"
             note(f"{where}, {pair[0]!r} and {pair[1]!r} look alike, but are kept apart")
 
-    def _moments(self, column: int, values: Dense) -> tuple[float, float]:
-        if values.min() == values.max():
-            return float(values[0]), 1.0
-        with np.errstate(all="ignore"):
-            centre, spread = float(values.mean()), float(values.std())
-        if not math.isfinite(spread):
+    def _require_modest(self, column: int, values: Dense) -> None:
+        if (np.abs(values) > _LARGEST_NUMBER).any():
             raise Fault(f"{self._rows.origin}: {self._rows.label(column)} is too large to scale")
-        return centre, spread or 1.0
 
     def _feature(self, column: int) -> Feature:
         rows, content = self._rows, self._rows.frame.columns[column]
         if column not in self._categorical and cells.is_meant_as_numbers(content):
             values = cells.numbers(rows, column, _SLIP_HELP)[self._training]
             gaps = np.isnan(values)
+            self._require_modest(column, values)
             fill = 0.0 if gaps.all() else float(np.median(values[~gaps]))
             values[gaps] = fill
             if self._keys["scale"] == "standard":
-                return Quantity(column, fill, *self._moments(column, values))
+                return Quantity(column, fill, *_moments(values))
             return Quantity(column, fill, float(values.min()), float(np.ptp(values)))
         as_text = not cells.holds_numbers(content)
         counts = read_levels(rows, column, as_text=as_text).counts(self._training)
@@ -273,6 +269,13 @@ class Dataset:
                 values = levels.positions(known)
             digest.update(values.astype("<f8").tobytes())
         return digest.hexdigest()
+
+
+def _moments(values: Dense) -> tuple[float, float]:
+    # The deviation of equal numbers can be a rounding error, which must not become their scale.
+    if values.min() == values.max():
+        return float(values[0]), 1.0
+    return float(values.mean()), float(values.std()) or 1.0
 
 
 def _commonest(counts: Counter[Level], most: int, what: str) -> list[Level]:

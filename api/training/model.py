@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -17,7 +18,7 @@ from ..tables import is_table
 from .checkpoints import Checkpoint
 from .custom_layers import LayerFiles
 from .declarations import Json
-from .execution import for_predicting, running
+from .execution import Predictor
 from .folder import BEST, LATEST, Record, RunFolder, write_file
 from .network import fit_network
 from .reading import note, rows_of
@@ -58,9 +59,9 @@ def load_model(folder: str | os.PathLike[str], config: Config | None = None) -> 
         except Fault as fault:
             note(fault.message)
             history = best.history
-        return Model(
-            record, best, max(history, best.history, key=len), settings_of(config or Config())
-        )
+        # After a crash the best checkpoint can be the later one.
+        history = max(history, best.history, key=len)
+        return Model(record, best, history, settings_of(config or Config()))
 
 
 class Model:
@@ -69,10 +70,13 @@ class Model:
     def __init__(
         self, record: Record, best: Checkpoint, history: Sequence[Json], settings: Settings
     ) -> None:
-        self._record, self._history, self._settings = record, history, for_predicting(settings)
+        self._record, self._history = record, history
         self._weights, self._best_epoch = best.weights, best.epoch
-        layers = fit_network(record.config, record.preparation, self._files())
+        files = LayerFiles(settings.library, record.copies)
+        layers = fit_network(record.config, record.preparation, files)
         self._recipe = Recipe(record.config, record.preparation, layers, record.training_rows)
+        script = Source("<the model>", prediction_script(self._recipe))
+        self._predictor = Predictor(script, settings, record.copies)
 
     @property
     def classes(self) -> list[Any] | None:
@@ -105,9 +109,8 @@ class Model:
             import pyarrow
 
             return pyarrow.table(columns)
-        return np.rec.fromarrays(
-            list(columns.values()), [(k, v.dtype) for k, v in columns.items()]
-        ).view(np.ndarray)
+        fields = [(name, values.dtype) for name, values in columns.items()]
+        return np.rec.fromarrays(list(columns.values()), fields).view(np.ndarray)
 
     def export_onnx(self, path: str | os.PathLike[str]) -> None:
         """Write the model, with its preparation of the data, as ONNX."""
@@ -117,9 +120,8 @@ class Model:
             except ModuleNotFoundError as error:
                 if error.name != "onnx":
                     raise
-                raise Fault(
-                    "exporting needs the package onnx", "pip install 'dmlrt[onnx]'"
-                ) from None
+                hint = "pip install 'dmlrt[onnx]'"
+                raise Fault("exporting needs the package onnx", hint) from None
             write_file(Path(path), onnx_bytes(self._recipe, self._weights))
 
     def __repr__(self) -> str:
@@ -127,21 +129,17 @@ class Model:
         layers = ", ".join(layer.keys["type"] for layer in self._recipe.layers)
         return f"<dmlrt.Model of {preparation.name(preparation.target.column)!r}: {layers}>"
 
-    def _files(self) -> LayerFiles:
-        return LayerFiles(self._settings.library, self._record.copies)
-
     def _columns(self, data: Any, layout: Json) -> dict[str, Dense]:
         preparation = self._record.preparation
         # Another file may be laid out otherwise, but its words mean the same.
         keys = self._record.config["data"]
         options = {key: keys[key] for key in ("missing", "encoding", "decimal") if key in keys}
         with reporting_faults():
-            rows = rows_of(
-                data, options | layout, [name for name in preparation.names or () if name]
-            )
-            outputs = self._outputs(
-                preparation.encode(rows, preparation.places_in(rows), tell_unknown=True)
-            )
+            rows = rows_of(data, options | layout, [*filter(None, preparation.names or ())])
+            X = preparation.encode(rows, preparation.places_in(rows), tell_unknown=True)
+            outputs = np.zeros((0, math.prod(self._recipe.layers[-1].calls.output)))
+            if len(X):
+                outputs = self._predictor.outputs(X, self._weights)
             if not (finite := np.isfinite(outputs).all(axis=1)).all():
                 message = f"{rows.origin}: the model gives no number for row {finite.argmin() + 1}"
                 raise Fault(message, "its cells may be far beyond those that it was trained on")
@@ -153,10 +151,3 @@ class Model:
         return {PREDICTION: labels[shares.argmax(axis=1)]} | {
             f"probability_{label}": share for label, share in by_class
         }
-
-    def _outputs(self, X: Dense) -> Dense:
-        if not len(X):
-            return np.zeros((0, int(np.prod(self._recipe.layers[-1].calls.output))))
-        script = Source("<the model>", prediction_script(self._recipe))
-        with running(script, self._settings, self._files()) as functions:
-            return functions.outputs(X, self._weights)

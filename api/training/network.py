@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
+from ..instructions.allocation import LONGEST_SIDE
 from ..lang.errors import count_of
 from .custom_layers import LayerFiles, custom_calls
 from .declarations import Json, Problem
@@ -60,6 +61,9 @@ def fit_network(
                 takes_tokens = at == 0 and keys["type"] == "embedding"
                 given = keys | {"tokens": len(preparation.vocabulary) + 1} if takes_tokens else keys
                 layer = Layer(name, keys, shape, FITTERS[keys["type"]](given, shape))
+            if math.prod(layer.calls.output) > LONGEST_SIDE:
+                size = shape_text(layer.calls.output)
+                raise Problem((), f"its output, {size}, is more than a matrix holds in a row")
         layers.append(layer)
         shape = layer.calls.output
     with about_layer(len(layers) - 1, layers[-1].keys):

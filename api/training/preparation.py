@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ..instructions.frame import default_names
 from ..instructions.host_memory import require_matrix
 from ..instructions.values import Dense
 from ..lang.errors import Fault, count_of, did_you_mean
@@ -78,7 +79,8 @@ class Preparation:
             _FEATURES[each["kind"]](**{key: each[key] for key in each if key != "kind"})
             for each in stored["features"]
         ]
-        return Preparation(**stored | {"features": features, "target": Target(**stored["target"])})
+        parts: Json = {"features": features, "target": Target(**stored["target"])}
+        return Preparation(**stored | parts)
 
     @property
     def width(self) -> int:
@@ -121,6 +123,11 @@ class Preparation:
         columns = [feature.column for feature in self.features]
         if self.names and rows.names:
             return [self._place_by_name(rows, column) for column in columns]
+        # Columns with no names are called C1, C2 ... by DML, and 0, 1 ... by pandas.
+        for implied in (default_names(self.columns), tuple(map(str, range(self.columns)))):
+            place = {name: at for at, name in enumerate(rows.names or ())}
+            if {implied[column] for column in columns} <= place.keys() <= {*implied}:
+                return [place[implied[column]] for column in columns]
         width, target = rows.frame.shape[1], self.target.column
         if width == self.columns:
             return columns
@@ -166,7 +173,7 @@ def scaling_text(scaled: Quantity | Target) -> str:
 
 
 def is_text(levels: Sequence[Level]) -> bool:
-    return bool(levels) and isinstance(levels[0], str)
+    return bool(levels) and isinstance(levels[0], str | None)
 
 
 def read_levels(rows: Rows, column: int, *, as_text: bool) -> Levels:

@@ -103,8 +103,8 @@ def rows_with_target(features: Any, target: Any, keys: Mapping[str, Any]) -> Row
         size = f"{last.shape[0]} × {last.shape[1]}"
         raise Fault(f"y must have one value for each of the {count} rows of X, but is {size}")
     name = "target" if last.has_default_names else last.names[0]
-    while rows.names and name in rows.names:
-        name += "_"
+    if leaked := {keys.get("target"), name} & {*(rows.names or ())}:
+        raise Fault(f"X has the column {leaked.pop()!r}, which is the target", "leave it out of X")
     frame = Frame([*rows.frame.columns, *last.columns], rows.names and [*rows.names, name])
     return rows._replace(frame=frame, is_file=False)
 
@@ -137,7 +137,7 @@ def _array(data: Any) -> Dense:
     if hasattr(data, "tocsr"):
         return dense(data.tocsr())
     if isinstance(data, np.ma.MaskedArray) and data.dtype.kind in "biuf":
-        return data.astype(np.float64).filled(np.nan)
+        return np.where(np.ma.getmaskarray(data), np.nan, data.data)
     try:
         array = np.asarray(data)
     except (ValueError, TypeError) as error:

@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import safetensors.numpy
+import tomli_w
 
 from ..lang.errors import Fault, Source, count_of
 from ..runtime.config import Config, settings_of
@@ -29,6 +31,7 @@ from .network import about_layer, fit_network
 from .progress import Silent, figures_text, progress_for
 from .reading import Rows, note, rows_of, rows_with_target
 from .recipe import Recipe
+from .report import report_page
 from .resuming import require_same_config, require_same_data
 from .script import training_script
 
@@ -69,7 +72,7 @@ def run(
         is_locked = folder is not None and folder.holds_run()
         if folder and is_locked:
             stack.enter_context(folder.locked())
-        saved = folder and _saved_run(folder, resume=resume, overwrite=overwrite)
+        saved = _saved_run(folder, resume=resume, overwrite=overwrite) if folder else None
         this = _Run(config, data, folder, saved, stack)
         if folder and not is_locked:
             stack.enter_context(folder.locked())
@@ -139,7 +142,7 @@ class _Run:
 
     def train(self, progress: Silent) -> Model:
         if self._folder:
-            self._write_setting(self._folder)
+            self._write_start(self._folder)
         loop = Loop(self._recipe, self._functions, self._folder, progress, self._latest, self._best)
         progress.say(self._opening())
         try:
@@ -173,10 +176,7 @@ class _Run:
         )
         return f"{line}; resuming {_place(latest)}" if latest.epoch or latest.batch else line
 
-    def _write_setting(self, folder: RunFolder) -> None:
-        import safetensors.numpy
-        import tomli_w
-
+    def _write_start(self, folder: RunFolder) -> None:
         if self._is_new:
             folder.clear()
         folder.write_record(self._record)
@@ -193,8 +193,6 @@ class _Run:
     def _write_report(self, loop: Loop, outcome: str) -> None:
         if self._folder is None or loop.best is None:
             return
-        from .report import report_page
-
         training, validation = self._examples
         judged = validation if len(validation.rows) else training
         outputs = self._functions.outputs(judged.X, loop.best.weights)

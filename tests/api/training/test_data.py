@@ -90,6 +90,13 @@ def test_files_of_any_layout_give_what_a_table_gives(run, tmp_path, layout):
     assert {each.name for each in tmp_path.iterdir()} == {"new.csv", "out.csv"}
 
 
+@pytest.mark.parametrize("names", [[0, 1, 2], ["C1", "C2", "C3"]])
+def test_columns_that_are_only_numbered_may_be_reordered_too(names):
+    table = fruit()[["size", "age", "kind"]].set_axis(names, axis=1)
+    model = dmlrt.train(config(data={"target": 3}), table, progress=False)
+    pd.testing.assert_frame_equal(model.predict(table[names[1::-1]]), model.predict(table))
+
+
 def test_results_are_of_the_kind_that_came_in(run):
     model, new = dmlrt.load_model(run), fruit(5)
     labels = list(model.predict(new)["prediction"])
@@ -144,6 +151,7 @@ def test_predictions_replace_neither_the_data_nor_the_run(run, tmp_path, capsys)
         (["007", "7a", "None"], ["007", "7a", "None"]),
         (["01", "02", "10"], ["01", "02", "10"]),
         (["1", "1.0", "2"], [1, 2]),
+        ([f"{2**60}", f"{2**60 + 1}"], [f"{2**60}", f"{2**60 + 1}"]),
         (["True", "False", ""], ["False", "True"]),
     ],
 )
@@ -153,7 +161,7 @@ def test_labels_in_a_file_keep_their_spelling(tmp_path, written, classes):
     assert model.classes == classes
 
 
-@pytest.mark.parametrize("labels", [[False, True], ["0", "1"], [3, 8], [0.5, 1.5]])
+@pytest.mark.parametrize("labels", [[False, True], ["0", "1"], [3, 2**60 + 1], [0.5, 1.5]])
 def test_labels_from_python_keep_their_type(labels):
     X = np.arange(20.0)[:, None]
     model = dmlrt.train(config([{"type": "dense", "units": 1}]), (X, labels * 10), progress=False)
@@ -172,6 +180,7 @@ def test_labels_from_python_keep_their_type(labels):
         (lambda t: t[["kind"]], "no column to learn from"),
         (lambda t: t[:0], "has no rows"),
         (lambda t: t[:1], "too few rows"),
+        (lambda t: (t, t["kind"].to_numpy()), "X has the column 'kind', which is the target"),
         (lambda t: (t, [0, 1]), "one value for each of the 90 rows"),
     ],
 )

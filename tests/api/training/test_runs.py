@@ -120,6 +120,7 @@ def test_another_seed_gives_other_weights(finished, tmp_path):
 
 def test_a_model_can_be_copied_to_another_process(finished):
     model = dmlrt.load_model(finished)
+    model.predict(fruit(1))
     pd.testing.assert_frame_equal(
         pickle.loads(pickle.dumps(model)).predict(fruit()), model.predict(fruit())
     )
@@ -180,7 +181,7 @@ def test_sigkill_at_any_rename_changes_no_bit(finished, tmp_path, short_stretche
 
 def test_a_run_moves_between_the_devices_and_is_replayed(any_gpu, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(epochs, "_STRETCH_SECONDS", 1e6)
-    on_gpu = {"device": "gpu", "gpu.force": True, "optimize": True}
+    on_gpu = {"device": "gpu", "gpu.force": True, "gpu.deterministic": True, "optimize": True}
 
     def settings(epochs, runtime=()):
         return config(LAYERS[2:], runtime=runtime, epochs=epochs, batch_size=5, optimizer="sgd")
