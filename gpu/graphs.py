@@ -32,13 +32,17 @@ T = TypeVar("T")
 
 
 class CapturedGraph:
-    def __init__(self, graph: Graph, borrowed: list[Block]) -> None:
+    def __init__(self, graph: Graph, borrowed: list[tuple[Block, int]]) -> None:
         self.launch, self.close = graph.launch, graph.close
-        self._borrowed = [(block, block.address) for block in borrowed]
+        self._borrowed = borrowed
 
     @property
     def is_stale(self) -> bool:
-        return any(block.address != address for block, address in self._borrowed)
+        return _have_moved(self._borrowed)
+
+
+def _have_moved(blocks: list[tuple[Block, int]]) -> bool:
+    return any(block.address != address for block, address in blocks)
 
 
 class GraphMemory:
@@ -82,17 +86,19 @@ class GraphMemory:
         addresses that the caller answers for.
         """
         memory = self._gpu.memory
-        uses = {block.serial: block.uses for block in memory.resident()}
+        memory.collect()
+        known = {*map(memory.allocation_of, inputs), *(a.block.address for a in self._held)}
+        before = [(block, block.address, block.uses) for block in memory.resident()]
         with closing(Capture(self._gpu.driver, memory.allocation_of)) as capture:
             self._capture(capture, work, placed)
-            known = {*map(memory.allocation_of, inputs), *(a.block.address for a in self._held)}
             named = capture.allocations
             borrowed = [
-                block
-                for block in memory.resident()
-                if (block.uses != uses.get(block.serial) or block.address in named)
-                and block.address not in known
+                (block, address)
+                for block, address, uses in before
+                if (block.uses != uses or address in named) and address not in known
             ]
+            if _have_moved(borrowed):
+                raise NotCapturable("an algorithm frees memory that it keeps between calls")
             return CapturedGraph(capture.graph(), borrowed)
 
     def close(self) -> None:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
-from contextlib import ExitStack
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any, Protocol, TypeVar
 
 MOST_PLANS = 64
@@ -26,6 +26,7 @@ class PlanCache:
 
     def __init__(self, clock: Callable[[], int]) -> None:
         self._clock = clock
+        self._is_bounded = True
         self._plans: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
 
     def __len__(self) -> int:
@@ -35,9 +36,18 @@ class PlanCache:
         plan = self._plans[key][0] if key in self._plans else build()
         self._plans[key] = plan, self._clock()
         self._plans.move_to_end(key)
-        while len(self._plans) > MOST_PLANS and self.drop_idle():
-            pass
+        while len(self._plans) > MOST_PLANS and self._is_bounded:
+            self._close_oldest()
         return plan
+
+    @contextmanager
+    def unbounded(self) -> Iterator[None]:
+        """For an operation that needs all its plans at once, as a graph does."""
+        try:
+            self._is_bounded = False
+            yield
+        finally:
+            self._is_bounded = True
 
     def drop_idle(self) -> bool:
         """Close one plan that is not in use, and say whether there was one."""

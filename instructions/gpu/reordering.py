@@ -54,7 +54,7 @@ def _(gpu: GPUContext, X: DeviceArray, by: Matrix | int, decreasing: bool, numbe
         for shift in (0, 32):
             keys, first = gpu.empty((count,), np.int64), X.view((1,), column * across)
             gpu.kernel(_SORT_KEYS).over(count, keys, first, down, rows, count, shift, decreasing)
-            rows = sorted_by_key(gpu, keys, rows, 2**32)[1]
+            rows = sorted_by_key(gpu, keys, rows, range(2**32))[1]
     if numbers:
         return copying.converted(gpu, rows, gpu.dtype)
     return parts.take(gpu, X, rows, 0, (count, X.shape[1]))

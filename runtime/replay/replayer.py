@@ -75,6 +75,8 @@ class Replayer:
         by_layout = self._traces.setdefault(run.captured_layout, {})
         layout, traces, ended, counter = None, [], True, None
         for counter in counters:
+            if session.check:
+                session.check()
             if run.layout is not layout:
                 layout = run.layout
                 traces = by_layout.setdefault(layout, [])

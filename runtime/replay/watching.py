@@ -165,7 +165,8 @@ class HotLoop:
         assert self._replayer is not None
         replayed, graphs = self.replayed, self.graphs
         try:
-            outcome = self._replayer.replay(session, counters, carried, captured)
+            with self.watcher.gpu.plans.unbounded():
+                outcome = self._replayer.replay(session, counters, carried, captured)
         finally:
             counts = self.watcher.gpu.memory.counts
             counts.update(replays=self.replayed - replayed, graphs=self.graphs - graphs)
