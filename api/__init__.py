@@ -15,13 +15,16 @@ from .version import __version__
 if TYPE_CHECKING:
     from dmlrt.lang.errors import DMLError
     from dmlrt.runtime.config import Config
+    from dmlrt.runtime.control import Cancelled, Control
 
     from .embedding import LoadedScript, PreparedScript, Runtime, run, run_file
     from .training.model import Model, load_model
     from .training.trainer import train
 
 __all__ = [
+    "Cancelled",
     "Config",
+    "Control",
     "DMLError",
     "LoadedScript",
     "Model",
@@ -36,12 +39,22 @@ __all__ = [
 
 # Each name is imported when it is first used.
 _MODULES = {
+    "Cancelled": ".runtime.control",
     "Config": ".runtime.config",
+    "Control": ".runtime.control",
     "DMLError": ".lang.errors",
     "Model": ".training.model",
     "load_model": ".training.model",
     "train": ".training.trainer",
 }
+
+
+def load_ipython_extension(shell: object) -> None:
+    """What `%load_ext dmlrt` calls."""
+    from . import notebook
+
+    notebook.load_ipython_extension(shell)
+
 
 if not TYPE_CHECKING:
 

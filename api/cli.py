@@ -11,7 +11,7 @@ import time
 import traceback
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
 from dmlrt.instructions.registry import builtin_table
 from dmlrt.lang.compiler import Compiler
@@ -23,6 +23,7 @@ from dmlrt.runtime.engine import Engine
 from dmlrt.runtime.failures import as_dml_error
 from dmlrt.runtime.library import Files, script_from_file, script_from_text
 from dmlrt.runtime.program import Program
+from dmlrt.runtime.statistics import Statistics
 
 from . import examples
 from .options import COMMANDS, TRAINING_COMMANDS, arguments_of, config_of, parse_options
@@ -77,7 +78,8 @@ def _example(options: Namespace) -> int:
 
 def _execute(options: Namespace, script: Found, arguments: dict[str, Scalar]) -> int:
     settings = settings_of(config_of(options))
-    with closing(Engine(settings, keep_statistics=options.stats is not None)) as engine:
+    is_measured = options.stats is not None or options.trace is not None
+    with closing(Engine(settings, keep_statistics=is_measured)) as engine:
         started = time.perf_counter()
         with _without_collection():
             program = Program(engine, script, arguments)
@@ -87,14 +89,34 @@ def _execute(options: Namespace, script: Found, arguments: dict[str, Scalar]) ->
             from dmlrt.runtime.explain import explain
 
             print(explain(entry.unit, engine.lowering))
-        with engine.running():
+        with _measuring(engine.statistics, options.trace), engine.running():
             program.run(entry, ())
         if options.explain and program.watcher is not None:
             print(*program.watcher.explanation(), sep="\n")
-        if engine.statistics is not None:
+        if engine.statistics is not None and options.stats is not None:
             running = time.perf_counter() - compiled
             print(engine.statistics.report(options.stats, compiled - started, running))
     return 0
+
+
+@contextmanager
+def _measuring(statistics: Statistics | None, trace: str | None) -> Iterator[None]:
+    with ExitStack() as stack:
+        if statistics is not None:
+            if trace is not None:
+                from dmlrt.runtime.trace_file import TraceFile
+
+                statistics.trace = stack.enter_context(closing(TraceFile(trace)))
+            stack.callback(statistics.move_to, None)
+        yield
+
+
+def _repl(options: Namespace) -> int:
+    from .repl import run_repl
+    from .workspace import Workspace
+
+    with closing(Engine(settings_of(config_of(options)))) as engine:
+        return run_repl(Workspace(engine, arguments_of(options)))
 
 
 @contextmanager
@@ -144,5 +166,5 @@ def _training(options: Namespace) -> int:
     return getattr(commands, options.command)(options)
 
 
-_COMMANDS = {None: _run, "example": _example, "check": _check, "info": _info}
+_COMMANDS = {None: _run, "example": _example, "check": _check, "info": _info, "repl": _repl}
 _COMMANDS |= dict.fromkeys(TRAINING_COMMANDS, _training)

@@ -18,10 +18,11 @@ from dmlrt.runtime.config_files import parse_assignment
 from .version import __version__
 
 TRAINING_COMMANDS = ("train", "predict", "export")
-COMMANDS = ("check", "info", "example", *TRAINING_COMMANDS)
+COMMANDS = ("check", "info", "example", "repl", *TRAINING_COMMANDS)
 _USAGE = """dmlrt FILE [options]          run a script; also -f FILE, or -s 'CODE'
        dmlrt check FILE [--json]     report what is wrong with a script, without running it
        dmlrt example NAME [options]  run an example; with no name, list them
+       dmlrt repl [options]          type DML, and see each result
        dmlrt info [--selftest]       show the GPU, driver and libraries that were found
        dmlrt train CONFIG --out DIR  train the model that a TOML file describes
        dmlrt predict DIR DATA --out FILE
@@ -85,9 +86,10 @@ def _parser(command: str | None) -> _Parser:
     if command == "info":
         add("--selftest", action="store_true", help="check each GPU kernel against the CPU")
         return parser
-    add("name", nargs="?", help=argparse.SUPPRESS)
-    add("-f", metavar="FILE", dest="file", help="the script to run")
-    add("-s", metavar="CODE", dest="code", help="the text of the script to run")
+    if command != "repl":
+        add("name", nargs="?", help=argparse.SUPPRESS)
+        add("-f", metavar="FILE", dest="file", help="the script to run")
+        add("-s", metavar="CODE", dest="code", help="the text of the script to run")
     many: dict[str, Any] = {"nargs": "*", "action": "extend", "default": []}
     add("-nvargs", metavar="NAME=VALUE", help="values for $NAME", **many)
     add("-args", metavar="VALUE", help="values for $1, $2 ...", **many)
@@ -105,7 +107,10 @@ def _parser(command: str | None) -> _Parser:
         help="one setting, such as gpu.free=eager",
     )
     add("-seed", metavar="N", type=int, help="make unseeded random numbers repeat")
-    add("-stats", metavar="[N]", type=int, help="print counts and the N heaviest instructions")
+    if command == "repl":
+        return parser
+    add("-stats", metavar="[N]", type=int, help="print the N heaviest instructions and lines")
+    add("--trace", metavar="FILE", help="write a trace of the run, for Perfetto")
     add("-explain", metavar="", help="print the instructions and their devices before the run")
     add("-exec", metavar="MODE", choices=["singlenode", "hybrid"], help="singlenode, the default")
     return parser

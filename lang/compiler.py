@@ -62,10 +62,12 @@ class Compiler:
             Optimiser(self._environment, self._checked, in_double) if optimize else None
         )
 
-    def script(self, inputs: Mapping[str, Kind], outputs: Sequence[str]) -> Unit:
+    def script(
+        self, inputs: Mapping[str, Kind], outputs: Sequence[str], *, optional: bool = False
+    ) -> Unit:
         """The script's statements. The user's functions are checked, called or not."""
         self._environment.problems = []
-        entry = translate_script(self._environment, inputs, outputs)
+        entry = translate_script(self._environment, inputs, outputs, optional)
         return self._unit(entry, self.modules.own_functions(), runs_for_sure=True)
 
     def functions_only(self) -> Unit:

@@ -34,15 +34,19 @@ _Arms = Sequence[tuple[syntax.Expression, list[syntax.Statement]]]
 
 
 def translate_script(
-    environment: Environment, inputs: Mapping[str, Kind], outputs: Sequence[str]
+    environment: Environment, inputs: Mapping[str, Kind], outputs: Sequence[str], optional: bool
 ) -> ir.Function:
+    """With `optional`, an output that the path taken does not assign is None."""
     module = environment.modules.main
     parameters = [ir.Value(Type(kind), name) for name, kind in inputs.items()]
     translator = Statements(environment, module, parameters)
     translator.may_call_grad = bool(_CALL_OF_GRAD.search(module.source.text))
     translator.statements(module.script.statements)
     span = module.span(syntax.Node(len(module.source.text.rstrip()), len(module.source.text)))
-    results = [translator.output(name, span) for name in outputs]
+    results = [
+        translator.variables.get(name, ir.UNSET) if optional else translator.output(name, span)
+        for name in outputs
+    ]
     return ir.Function("main", span, parameters, translator.block, results)
 
 

@@ -26,6 +26,8 @@ from .replay.watching import HotLoop
 from .scalar_loops.eligibility import is_scalar_loop
 from .scalar_loops.heat import PATIENCE, Nest
 
+_CHECK = "if s.check: s.check()"
+
 
 class Linker(Protocol):
     """What the code of one function needs from the rest of its program."""
@@ -79,6 +81,7 @@ class _Writer:
         self._repeats = function.definition is not None
         self._origin: ir.Statement | None = None
         self._nest: Nest | None = None
+        self._line: object = None
 
     def _text(self, value: ir.Value) -> str:
         if value.literal:
@@ -111,8 +114,9 @@ class _Writer:
     def _suite(self, header: str) -> Iterator[None]:
         self._emit(header)
         self._indent += 1
-        length = len(self._lines)
+        length, self._line = len(self._lines), None
         yield
+        self._line = None
         if len(self._lines) == length and header == "else:":
             self._lines.pop()
         elif len(self._lines) == length:
@@ -133,6 +137,7 @@ class _Writer:
     def whole_function(self) -> None:
         function = self._function
         with self._definition(self._linker.python_name(function), self._texts(function.parameters)):
+            self._emit(_CHECK)
             self._disown(function.parameters)
             self._block(function.body)
             self._origin = None
@@ -180,7 +185,7 @@ class _Writer:
         if specialiser is None:
             self._statements(statements)
             return
-        self._origin = statements[0]
+        self._begin(statements[0])
         inputs = _listed(self._texts(region.inputs))
         with self._suite(f"if plan := {self._refer(specialiser.plan_for)}({inputs}):"):
             self._emit(f"held = [{inputs}]")
@@ -197,7 +202,8 @@ class _Writer:
     def _statements(self, statements: Iterable[ir.Statement]) -> None:
         repeats = self._repeats
         for statement in statements:
-            self._origin, self._repeats = statement, repeats or isinstance(statement, ir.Loop)
+            self._begin(statement)
+            self._repeats = repeats or isinstance(statement, ir.Loop)
             match statement:
                 case ir.If():
                     self._if(statement)
@@ -212,6 +218,22 @@ class _Writer:
                     self._simple(statement)
             self._release(statement.released)
         self._repeats = repeats
+
+    def _begin(self, statement: ir.Statement) -> None:
+        """Between lines, the run may be stopped, and `-stats` learns where it is."""
+        self._origin, statistics = statement, self._linker.engine.statistics
+        may_be_slow = any(each.holds_memory for each in (*statement.operands, *statement.results))
+        if self._nest is not None or not (may_be_slow or statistics):
+            return
+        if self._line != (line := (statement.span.source, statement.span.line)):
+            self._emit(_CHECK)
+            self._move_to(statement)
+        self._line = None if isinstance(statement, ir.Call | ir.Eval) else line
+
+    def _move_to(self, statement: ir.Statement | None) -> None:
+        if statistics := self._linker.engine.statistics:
+            line = statement and statistics.line_of(statement.span)
+            self._emit(f"{self._refer(statistics.move_to)}({self._refer(line)})")
 
     def _simple(self, statement: ir.Statement) -> None:
         operands = self._texts(statement.operands)
@@ -337,6 +359,10 @@ class _Writer:
     def _round(self, loop: ir.Loop) -> None:
         self._block(loop.body)
         self._pass(loop.phis, 1, loop.body.moved)
+        self._origin = loop
+        self._emit(_CHECK)
+        if self._nest is None:
+            self._move_to(loop)
 
     def _while(self, loop: ir.While) -> None:
         self._enter(loop)
@@ -419,6 +445,7 @@ class _Writer:
             self._emit(f"[{state}] = state")
             self._disown(captured)
             self._for(loop, "iterations")
+            self._move_to(None)
             self._emit(f"return [{state}]")
         self._origin = loop
         counters = [place for place, phi in enumerate(loop.phis) if loop.counts_in(phi)]

@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from ..instructions.blas_threads import limited_blas, usable_cores
 from ..instructions.native.policy import Mode
 from ..lang.errors import DMLError
 from .config import Settings
+from .control import CURRENT, Cancelled, Governed, Stopped
 from .library import Files
 from .lowering import Lowering
 from .statistics import Statistics
@@ -77,11 +78,20 @@ class Engine:
                 stack.enter_context(limited_blas(self.threads))
             try:
                 if self.placement is not None:
-                    stack.enter_context(self._gpu_lock)
+                    self._wait_for_gpu()
+                    stack.callback(self._gpu_lock.release)
                     stack.enter_context(self.placement.run_scope())
                 yield
             except GPUError as error:
                 raise DMLError(str(error)) from error
+
+    def _wait_for_gpu(self) -> None:
+        governed = CURRENT.get()
+        try:
+            while not self._gpu_lock.acquire(timeout=0.02 if governed else -1):
+                cast(Governed, governed).check()
+        except Stopped as stop:
+            raise Cancelled(stop.message, stop.timed_out) from None
 
     def close(self) -> None:
         with self._gpu_lock:

@@ -20,6 +20,7 @@ from ..lang.checker import operand_notes
 from ..lang.errors import DMLError, Fault, Span, error_at
 from .calls import FailedAt
 from .codegen import Generated
+from .control import Cancelled, Stopped
 
 _MOST_CALLS_SHOWN = 12
 
@@ -49,7 +50,10 @@ def explain_failure(error: Exception, generated: Mapping[str, Generated]) -> DML
     problem = as_dml_error(error).diagnostic
     if problem.span is None and active:
         problem = replace(problem, span=active[-1].span, notes=_operands(active[-1], operands))
-    failure = DMLError(replace(problem, notes=(*problem.notes, *_call_chain(active))))
+    problem = replace(problem, notes=(*problem.notes, *_call_chain(active)))
+    failure = (
+        Cancelled(problem, error.timed_out) if isinstance(error, Stopped) else DMLError(problem)
+    )
     if not isinstance(error, Fault | DMLError | MemoryError | RecursionError):
         failure.__cause__ = error
     traceback.clear_frames(error.__traceback__)

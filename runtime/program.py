@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from ..lang.types import Kind, Scalar
 from .call_graph import CallGraph
 from .calls import DeepCall, drive
 from .codegen import Generated, generate
+from .control import RaisedByCaller
 from .engine import Engine
 from .failures import explain_failure
 from .fusion.specialising import Specialiser, is_small
@@ -74,9 +75,13 @@ class Program:
                     self._known[key] = make()
         return self._known[key]
 
-    def script(self, inputs: Mapping[str, Kind], outputs: Sequence[str]) -> Entry:
-        key = "script", *inputs.items(), *outputs
-        return self._once(key, lambda: self._link(self.compiler.script(inputs, outputs)))
+    def script(
+        self, inputs: Mapping[str, Kind], outputs: Sequence[str], *, optional: bool = False
+    ) -> Entry:
+        key = "script", optional, *inputs.items(), *outputs
+        return self._once(
+            key, lambda: self._link(self.compiler.script(inputs, outputs, optional=optional))
+        )
 
     def check_functions(self) -> None:
         self._once("functions", lambda: self._link(self.compiler.functions_only()))
@@ -105,6 +110,8 @@ class Program:
             return _run_quietly(entry, session, inputs)
         except BrokenPipeError:
             raise
+        except RaisedByCaller as carrier:
+            failure = cast(Exception, carrier.__cause__)
         except Exception as error:
             failure = explain_failure(error, self._generated)
         finally:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from ..instructions.native.policy import Policy
 from ..instructions.session import C
 from ..lang.errors import Fault
+from .control import CURRENT
 
 if TYPE_CHECKING:
     from .program import Program
@@ -32,6 +33,9 @@ class RunSession:
         #: Where the last instruction ran. Placement sets it, for the statistics.
         self.last_device = "cpu"
         self.seeds = engine.seeds
+        self._governed = governed = CURRENT.get()
+        #: If there is a `Control`, what raises once the run is to end.
+        self.check = governed and governed.check
         self._held_lines: list[str] | None = None
         self._kept: dict[Callable[[], Any], Any] = {}
 
@@ -51,10 +55,12 @@ class RunSession:
         return other
 
     def print(self, text: str) -> None:
-        if self._held_lines is None:
-            print(text)
-        else:
+        if self._held_lines is not None:
             self._held_lines.append(text)
+        elif self._governed is not None:
+            self._governed.print(text)
+        else:
+            print(text)
 
     def warn(self, text: str) -> None:
         with _MAKING:

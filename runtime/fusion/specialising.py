@@ -16,9 +16,11 @@ from ...lang.fusion.regions import Region
 from ...lang.types import Kind
 
 if TYPE_CHECKING:
+    from ...lang.fusion.operations import Operation
     from ...lang.fusion.planner import Step
     from ...lang.fusion.targets import FusedKernel, Target
     from ..engine import Engine
+    from ..host_kernels import Instruction
     from .plans import Plan
 
 # Planning a call costs about as much as running it on this many cells.
@@ -91,8 +93,12 @@ class Specialiser:
         steps = [(step, self._kernel(target, step)) for step in plan(operations, target)]
         if all(kernel is None for _, kernel in steps):
             return None
-        by_name = self._engine.lowering.timed_by_name
-        return Plan(operations, steps, lambda op: by_name(op.builtin.name, len(op.arguments)))
+        return Plan(operations, steps, self._instruction)
+
+    def _instruction(self, operation: Operation) -> Instruction:
+        lowering, statistics = self._engine.lowering, self._engine.statistics
+        made = lowering.timed_by_name(operation.builtin.name, len(operation.arguments))
+        return made if statistics is None else statistics.on_line(operation.origin.span, made)
 
     def _kernel(self, target: Target, step: Step) -> FusedKernel | None:
         kernel = target.kernel(step.groups) if step.groups else None
@@ -100,4 +106,5 @@ class Specialiser:
             return kernel
         names = [each.builtin.name for each in step.operations]
         name = names[0] if len(names) == 1 else f"fused {' '.join(dict.fromkeys(names))}"
-        return self._engine.statistics.timed(name, kernel)
+        statistics = self._engine.statistics
+        return statistics.on_line(step.operations[-1].origin.span, statistics.timed(name, kernel))

@@ -92,7 +92,10 @@ class NativeLoop:
         lost, not even the Ctrl-C that Python raises before a function's first line."""
         try:
             while True:
-                if (asked := (yield 0)) != NO_STATEMENT:
+                asked = yield 0
+                if session.check:
+                    session.check()
+                if asked != NO_STATEMENT:
                     statement = self._translation.statements[cast(int, asked)]
                     operands = [
                         self._operand(each, numbers.get(place), inputs)

@@ -1,0 +1,158 @@
+"""Variables and functions that last from one piece of DML to the next, as in a notebook."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from dmlrt.instructions.values import Value, kind_of
+from dmlrt.lang import syntax
+from dmlrt.lang.errors import DMLError, Source, did_you_mean, error_at
+from dmlrt.lang.modules import Definition, Found, Module
+from dmlrt.lang.parser import parse
+from dmlrt.lang.types import Scalar
+from dmlrt.runtime.engine import Engine
+from dmlrt.runtime.program import Entry, Program
+
+from .exchange import Exchange
+
+#: The variable that takes the value of a bare expression.
+ANSWER = "ans"
+
+
+class Workspace:
+    """A piece that fails changes no variable and no function."""
+
+    def __init__(self, engine: Engine, arguments: Mapping[str, Scalar] | None = None) -> None:
+        self.engine, self._arguments = engine, arguments or {}
+        self.variables: dict[str, Value] = {}
+        self.functions: dict[str, Definition] = {}
+        #: The files that were sourced, by their prefixes.
+        self.sourced: dict[str, Module] = {}
+        self._modules: list[Module] = []
+
+    def run(
+        self,
+        source: Source,
+        inputs: Mapping[str, Any] | None = None,
+        outputs: Iterable[str] = (),
+    ) -> dict[str, Any]:
+        """Run a piece, and give the outputs. The value of a bare expression is printed."""
+        engine, earlier = self.engine, (self.functions, self.sourced)
+        with engine.running():
+            exchange = Exchange(engine)
+            given = {
+                name: exchange.take(name, _unshared(value))
+                for name, value in (inputs or {}).items()
+            }
+            known = self.variables | given
+            words = set(re.findall(r"[\w.]+", source.text))
+            read = {name: value for name, value in known.items() if name in words}
+            try:
+                program, entry, assigned = self._compiled(source, read)
+                results = dict(zip(assigned, program.run(entry, [*read.values()]), strict=True))
+                known |= {name: value for name, value in results.items() if value is not None}
+                handed = {name: exchange.give(name, _output(known, name)) for name in outputs}
+                if engine.placement is not None:
+                    known |= {
+                        n: engine.placement.to_host(known[n]) for n in {*given, *results} & {*known}
+                    }
+            except BaseException:
+                self._share(*earlier)
+                raise
+        self.variables = known
+        self._modules = list({each.module: None for each in self.functions.values()})
+        return {name: _unshared(value) for name, value in handed.items()}
+
+    def _compiled(
+        self, source: Source, read: Mapping[str, Value]
+    ) -> tuple[Program, Entry, list[str]]:
+        if (script := _as_answer(source)) is not None:
+            try:
+                return self._compiled_as(source, script, read)
+            except DMLError:
+                if not _is_statement(source):  # such as a call that gives nothing
+                    raise
+        return self._compiled_as(source, parse(source), read)
+
+    def _compiled_as(
+        self, source: Source, script: syntax.Script, read: Mapping[str, Value]
+    ) -> tuple[Program, Entry, list[str]]:
+        program = Program(
+            self.engine, Found(source.name, source, lambda _: script), self._arguments
+        )
+        main = program.compiler.modules.main
+        self._modules.append(main)
+        self._share(self.functions | main.functions, self.sourced | main.imported)
+        assigned = list(_assigned(script.statements))
+        kinds = {name: kind_of(value) for name, value in read.items()}
+        return program, program.script(kinds, assigned, optional=True), assigned
+
+    def _share(self, functions: dict[str, Definition], sourced: dict[str, Module]) -> None:
+        """All pieces see the latest functions, so a new definition reaches its earlier callers."""
+        self.functions, self.sourced = functions, sourced
+        imports = {
+            prefix: syntax.Import(0, 0, each.key, prefix) for prefix, each in sourced.items()
+        }
+        for module in self._modules:
+            module.functions, module.imported, module.imports = functions, sourced, imports
+
+
+def _output(variables: Mapping[str, Value], name: str) -> Value:
+    if name not in variables:
+        raise error_at(None, f"there is no variable '{name}'", did_you_mean(name, variables))
+    return variables[name]
+
+
+def _unshared(value: Any) -> Any:
+    """What Python may write to must not be what the workspace keeps."""
+    if isinstance(value, dict):
+        return {key: _unshared(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_unshared, value))
+    return value.copy() if hasattr(value, "flags") else value
+
+
+def _assigned(statements: list[syntax.Statement]) -> dict[str, None]:
+    names: dict[str, None] = {}
+    for statement in syntax.flattened(statements):
+        if isinstance(statement, syntax.Assign):
+            names.update((target.name, None) for target in statement.targets)
+        elif isinstance(statement, syntax.For):
+            names[statement.variable] = None
+    return names
+
+
+def _is_statement(source: Source) -> bool:
+    try:
+        parse(source)
+    except DMLError:
+        return False
+    return True
+
+
+def _as_answer(source: Source) -> syntax.Script | None:
+    """If the piece is one expression, the script that keeps its value and prints it."""
+    prefix = f"{ANSWER}="
+    try:
+        script = parse(Source(source.name, prefix + source.text))
+    except DMLError:
+        return None
+    if len(script.statements) != 1 or script.functions:
+        return None
+    _shift(script.statements, -len(prefix))
+    start, end = script.statements[0].start, script.statements[0].end
+    shown = syntax.Call(start, end, "print", [syntax.Name(start, end, ANSWER)], [None])
+    return syntax.Script([*script.statements, syntax.Assign(start, end, [], shown)])
+
+
+def _shift(nodes: list[Any], by: int) -> None:
+    pending, seen = list(nodes), set()
+    for each in pending:
+        if isinstance(each, list | tuple):
+            pending += each
+        elif isinstance(each, syntax.Node) and each not in seen:
+            seen.add(each)
+            each.start, each.end = max(0, each.start + by), max(0, each.end + by)
+            pending += (getattr(each, name) for name in each.__dataclass_fields__)  # type: ignore[attr-defined]
