@@ -11,10 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from ..gpu.array import DeviceArray
 from ..gpu.context import GPUContext
 from ..gpu.errors import GPUError, OutOfDeviceMemory
-from ..gpu.sparse import DeviceSparse
 from ..instructions.gpu.calling import Deferred, Traits
 from ..instructions.gpu.fused.target import GpuTarget
 from ..instructions.values import is_sparse
@@ -33,14 +31,10 @@ class PlacedFusion:
         self._target = GpuTarget(context)
         self.most_groups, self.accepts = self._target.most_groups, self._target.accepts
 
-    def target_for(
-        self, operands: Sequence[Any], host_target: Callable[[], Target | None]
-    ) -> Target | None:
+    def target_for(self, operands: Sequence[Any], host_target: Callable[[], Target]) -> Target:
         on_host = MAY_BE_ON_DEVICE.isdisjoint(map(type, operands))
-        if self._force or not on_host or sum(getattr(X, "size", 0) for X in operands) >= LARGE:
-            return self
-        target = host_target()
-        return target and _SmallWork(target, self._copies)
+        is_small = on_host and sum(getattr(X, "size", 0) for X in operands) < LARGE
+        return _SmallWork(host_target()) if is_small and not self._force else self
 
     def kernel(self, groups: Sequence[Group]) -> FusedKernel | None:
         run, context = self._target.kernel(groups), self._context
@@ -57,7 +51,7 @@ class PlacedFusion:
                 return NotImplemented
             try:
                 self._copies.next_operation()
-                made = run(session, [self._on_device(operand) for operand in operands])
+                made = run(session, self._on_device(operands))
             except OutOfDeviceMemory:  # each call by itself needs less at a time
                 return NotImplemented
             except GPUError as failure:
@@ -67,37 +61,28 @@ class PlacedFusion:
 
         return placed
 
-    def _on_device(self, operand: Any) -> DeviceArray | DeviceSparse | float:
-        if type(operand) is np.ndarray or is_sparse(operand):
-            return self._copies.to_device(operand)
-        return operand.result() if type(operand) is Deferred else operand
+    def _on_device(self, operands: list[Any]) -> list[Any]:
+        for block in filter(None, map(self._copies.block_of, operands)):
+            block.last_use = self._context.memory.clock  # pinned before any allocation
+        computed = [X.result() if type(X) is Deferred else X for X in operands]
+        return [
+            self._copies.to_device(X) if type(X) is np.ndarray or is_sparse(X) else X
+            for X in computed
+        ]
 
 
 class _SmallWork:
-    """The host's target, kept to work that is small and to matrices that the GPU has not seen.
+    """The host's target, which leaves a large result of small operands to the calls."""
 
-    Its kernels may write over an operand, which would leave a copy on the device stale.
-    """
-
-    def __init__(self, target: Target, copies: Copies) -> None:
-        self._target, self._copies = target, copies
-        self.most_groups = target.most_groups
+    def __init__(self, target: Target) -> None:
+        self._target, self.most_groups = target, target.most_groups
 
     def accepts(self, group: Group) -> bool:
         is_large = Costs().prefer_gpu((), _traits([group]), LARGE)
         return not is_large and self._target.accepts(group)
 
     def kernel(self, groups: Sequence[Group]) -> FusedKernel | None:
-        run, copy_of = self._target.kernel(groups), self._copies.of
-        if run is None:
-            return None
-
-        def on_host(session: Any, operands: list[Any]) -> Any:
-            if MAY_BE_ON_DEVICE.isdisjoint(map(type, operands)) and not any(map(copy_of, operands)):
-                return run(session, operands)
-            return NotImplemented
-
-        return on_host
+        return self._target.kernel(groups)
 
 
 def _dense_cells(groups: Sequence[Group]) -> int:

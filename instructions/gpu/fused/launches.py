@@ -19,14 +19,15 @@ from ....gpu.sparse import DeviceSparse
 from ....gpu.sparse_products import lanes_for
 from ....lang.fusion.groups import Form, Group
 from . import device_code
-from .programs import Layout, Program
+from .programs import Layout, Leading, Program
 
 Writer: TypeAlias = Callable[[Sequence[Layout]], Program]
 
 _BY_ROWS, _BY_COLUMNS = Layout(), Layout(by_columns=True)
 # In a graph, launches that share their tickets cannot overlap.
-_TICKET_SETS = itertools.cycle(range(8))
-_FEWEST_TICKETS = 128
+_TICKET_SETS = itertools.cycle(range(4))
+# Few sizes, because each takes the place of a cached plan.
+_TICKET_COUNTS = [8**power for power in range(3, 9)]
 # The card would wait for the one line of threads that has a very long row of a sparse matrix.
 _MOST_CELLS_FOR_A_LANE = 512
 
@@ -86,7 +87,7 @@ class _Launch:
         self._launcher = gpu.kernel(_kernel(kernel_text(programs, gpu.precision)))
         self._tickets = None
         if any(program.doubles_of_workspace and program.blocks > 1 for program in programs):
-            count = max(_FEWEST_TICKETS, 2 << self._ends[-1].bit_length())
+            count = next(count for count in _TICKET_COUNTS if count >= 2 * self._ends[-1])
             self._tickets = _Tickets, count, next(_TICKET_SETS)
 
     def run(self, operands: Sequence[Any]) -> list[Any]:
@@ -101,11 +102,7 @@ class _Launch:
             inputs = list(itertools.islice(given, len(group.inputs)))
             arguments += _arguments(inputs)
             if program.leading and program.multiplies_ahead:
-                _, a, b, turn_a, turn_b, _ = program.leading
-                left, right = inputs[a], inputs[b]
-                arguments.append(
-                    matmul(gpu, left.T if turn_a else left, right.T if turn_b else right)
-                )
+                arguments.append(_product(gpu, program.leading, inputs))
             for place in group.outputs:
                 if group.shape_of(place) is None:
                     totals.append(len(outputs))
@@ -127,6 +124,11 @@ class _Launch:
         made = self._gpu.zeros(shape) if place in program.zeroed else self._gpu.empty(shape)
         made.transposed = program.stores_by_columns and 1 not in shape
         return made
+
+
+def _product(gpu: GPUContext, leading: Leading, inputs: Sequence[Any]) -> DeviceArray:
+    a, b = inputs[leading.a], inputs[leading.b]
+    return matmul(gpu, a.T if leading.turn_a else a, b.T if leading.turn_b else b)
 
 
 def _arguments(inputs: Sequence[Any]) -> Iterator[Any]:
