@@ -32,12 +32,12 @@ _GEMMS = Prototype(
     "ptr ptr int int64 int64 int64 int int",
 )
 
-# A product that is split along its inner side keeps several partial results.
-_MOST_SPLITS, _LEAST_WORKSPACE, _MOST_WORKSPACE = 16, 2**20, 2**25
+# With less than the full workspace, even 16 MiB, cuBLAS picks kernels for a long inner side that
+# take up to twice the time on an H100.
+_FULL_WORKSPACE, _LEAST_WORKSPACE, _LONG_INNER_SIDE = 2**25, 2**20, 256
 _ALLOCATION_FAILED = 3
 _DEFAULT_ALGORITHM = -1
 _FLOAT, _DOUBLE = 0, 1
-_RESULT_BYTES = {_FLOAT: 4, _DOUBLE: 8}
 _DATA_TYPES = {np.dtype("f4"): _FLOAT, np.dtype("f8"): _DOUBLE, np.dtype("f2"): 2, BFLOAT16: 14}
 _COMPUTE_FLOAT, _COMPUTE_DOUBLE, _COMPUTE_TF32 = 68, 70, 77
 
@@ -107,16 +107,18 @@ class Cublas(Library):
         if self._gpu.driver.capture is None:
             status = self.function(prototype)(*arguments)
         else:
-            with self._in_graph([a[0], b[0]], out, m * n * _RESULT_BYTES[out_type]):
+            with self._in_graph([a[0], b[0]], out, k):
                 status = self.function(prototype)(*arguments)
         if status:
             raise self.error(prototype.name, status)
 
     @contextmanager
-    def _in_graph(self, reads: Sequence[int], out: int, out_bytes: int) -> Iterator[None]:
+    def _in_graph(self, reads: Sequence[int], out: int, inner: int) -> Iterator[None]:
         """Products of a graph may run side by side, so each has a workspace of its own."""
-        driver = self._gpu.driver
-        size = min(max(_MOST_SPLITS * out_bytes, _LEAST_WORKSPACE), _MOST_WORKSPACE)
+        driver, settings = self._gpu.driver, self._gpu.settings
+        bounds = self._gpu.memory.limit, settings.cache_limit, settings.eager_above
+        has_room = all(bound is None or bound >= 16 * _FULL_WORKSPACE for bound in bounds)
+        size = _FULL_WORKSPACE if has_room and inner >= _LONG_INNER_SIDE else _LEAST_WORKSPACE
         with self._gpu.allocate(size, "workspace") as workspace:
             self.call(_SET_WORKSPACE, self._handle, workspace, size)
             try:

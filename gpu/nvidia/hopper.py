@@ -44,13 +44,10 @@ __device__ inline void await_mailboxes() {
   __syncwarp();
   asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
 }
-// A delivery is complete after this many calls of `knock` or `expect_mail`, and the bytes.
-__device__ inline void open_mailbox(Mailbox* box, int calls) {
-  asm volatile("mbarrier.init.shared.b64 [%0], %1;" :: "r"(local(box)), "r"(calls) : "memory");
+__device__ inline void open_mailbox(Mailbox* box) {
+  asm volatile("mbarrier.init.shared.b64 [%0], 1;" :: "r"(local(box)) : "memory");
 }
-__device__ inline void knock(Mailbox* box) {
-  asm volatile("mbarrier.arrive.shared.b64 _, [%0];" :: "r"(local(box)) : "memory");
-}
+// A delivery is complete once one thread has called this, and the bytes have come.
 __device__ inline void expect_mail(Mailbox* box, int bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;"
                :: "r"(local(box)), "r"(bytes) : "memory");

@@ -23,8 +23,6 @@ from .stepwise import Steps
 if TYPE_CHECKING:
     from ..context import GPUContext
 
-# Each plan costs a second or two to compile, once.
-_TIMED_PLANS = 3
 # Steps all cost alike, and a short trial needs little time and memory.
 _TIMED_STEPS = 32
 
@@ -44,7 +42,7 @@ class Choice:
         if family in ("auto", "persistent"):
             spec, size = problem.spec, gpu.dtype.itemsize
             sizes = spec.gates, spec.hidden, size, self._typical.batch, spec.directions
-            best = launch_plans(card_of(gpu), *sizes)[:_TIMED_PLANS]
+            best = launch_plans(card_of(gpu), *sizes)
             self._plans = {f"persistent ({plan})": plan for plan in best}
         methods = algorithms_to_try(problem, gpu.precision) if problem.steps <= MOST_STEPS else []
         theirs, stepwise = [f"cudnn {method}" for method in methods], [Steps.name]

@@ -116,47 +116,44 @@ constexpr int SOURCES = BACKWARD ? BLOCKS * SLICES : SLICES;
 // The columns of the operand that are no padding.
 constexpr int OPERANDS = BACKWARD ? GATES * UNITS : BLOCKS * UNITS;
 
-// The way from one role to the other, which SENDERS threads use. If it crosses between blocks, a
-// group's step brings BYTES bytes.
-template <int SENDERS, bool CROSSES, int BYTES> struct Channel {
+// The way from one role to the other: a barrier, or if it crosses between blocks, mail of BYTES
+// bytes for each step of a group.
+template <bool CROSSES, int BYTES> struct Channel {
   Mailbox boxes[2][GROUPS];
 
   __device__ void open() {
-    if constexpr (CROSSES || GROUPS > 1) UNROLLED(i, 2) UNROLLED(group, GROUPS) {
-      open_mailbox(&boxes[i][group], CROSSES ? 1 : SENDERS / 32);
-      if (CROSSES) expect_mail(&boxes[i][group], BYTES);
+    if constexpr (CROSSES) UNROLLED(i, 2) UNROLLED(group, GROUPS) {
+      open_mailbox(&boxes[i][group]);
+      expect_mail(&boxes[i][group], BYTES);
     }
   }
   __device__ void put(T* to, T value, int step, int group, int block) {
     if constexpr (CROSSES) send(to, value, &boxes[step & 1][group], block);
     else *to = value;
   }
-  __device__ void flush(int step, int group) {
-    if constexpr (!CROSSES && GROUPS == 1) {
-      meet_block();
-    } else if constexpr (!CROSSES) {
-      __syncwarp();
-      if (threadIdx.x % 32 == 0) knock(&boxes[step & 1][group]);
-    }
+  __device__ void flush() {
+    if (!CROSSES) meet_block();
   }
   __device__ void await(int step, int group, bool leads) {
-    if constexpr (!CROSSES && GROUPS == 1) {
-      meet_block();
-    } else {
+    if constexpr (CROSSES) {
       await_mail(&boxes[step & 1][group], step >> 1);
-      if (CROSSES && leads) expect_mail(&boxes[step & 1][group], BYTES);
+      if (leads) expect_mail(&boxes[step & 1][group], BYTES);
+    } else {
+      meet_block();
     }
   }
 };
+static_assert(BLOCKS > 1 || GROUPS == 1, "with barriers both ways, groups cannot overlap");
 
+// Mail that straddles lines of 128 bytes is slower.
 struct Shared {
-  Vector stored[CHUNKS > HELD ? (CHUNKS - HELD) * SPREAD * MULTIPLIERS : 1];
-  alignas(16) T operand[2][GROUPS][ROWS][OPERAND_WIDTH];
-  T partial[2][GROUPS][SOURCES][ROWS][PARTIAL_WIDTH];
+  alignas(128) T operand[2][GROUPS][ROWS][OPERAND_WIDTH];
+  alignas(128) T partial[2][GROUPS][SOURCES][ROWS][PARTIAL_WIDTH];
   // What the next steps read from global memory. Each owner has cells of its own.
-  T fetched[AHEAD][GROUPS][READ][OWNERS];
-  Channel<OWNERS, (BLOCKS > 1 && !BACKWARD), BLOCKS * CELLS * sizeof(T)> operands;
-  Channel<MULTIPLIERS, (BLOCKS > 1 && BACKWARD), SOURCES * CELLS * sizeof(T)> partials;
+  alignas(128) T fetched[AHEAD][GROUPS][READ][OWNERS];
+  Vector stored[CHUNKS > HELD ? (CHUNKS - HELD) * SPREAD * MULTIPLIERS : 1];
+  Channel<(BLOCKS > 1 && !BACKWARD), BLOCKS * CELLS * sizeof(T)> operands;
+  Channel<(BLOCKS > 1 && BACKWARD), SOURCES * CELLS * sizeof(T)> partials;
 };
 static_assert(sizeof(Shared) <= SHARED_BYTES, "the launch gives too little shared memory");
 
@@ -187,7 +184,7 @@ __device__ inline void multiply(const Layer& layer, Shared& shared, int block, i
       else if (COLUMNS == BLOCKS * UNITS || column < BLOCKS * UNITS)
         shared.partials.put(&partial[row][column % UNITS], sum, step, group, column / UNITS);
     });
-    shared.partials.flush(step, group);
+    shared.partials.flush();
   });
 }
 
@@ -232,7 +229,7 @@ struct Owner {
     T* place = &shared.operand[step & 1][group][row][block * UNITS + unit];
     if (owns) UNROLLED(to, BLOCKS)
       shared.operands.put(place, units[group].h, step, group, to ^ block);
-    shared.operands.flush(step, group);
+    shared.operands.flush();
   }
   __device__ void forward() {
     const Biases biases(layer, direction, block * UNITS + unit);
@@ -268,7 +265,7 @@ struct Owner {
       now.take(units[group], step ? gathered(step - 1, group) : T(0));
       T* operand = shared.operand[step & 1][group][row];
       if (owns) UNROLLED(g, GATES) operand[g * UNITS + unit] = now.recurrent(g);
-      shared.operands.flush(step, group);
+      shared.operands.flush();
       now.store(units[group]);
       units[group].move_on();
       UNROLLED(g, BIAS_SHARES) shares[group][g] += now.d[g];

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 CLUSTER_SIZES = (1, 2, 4, 8, 16)
 _WARP = 32
+_LINE = 128
 _MOST_THREADS = 1024
 _MOST_ROWS = 16
 _TENSOR_ROWS = 8
 _MOST_WEIGHT_REGISTERS = 160
+# Loading the weights for both passes, spread over the steps of a short sequence.
+_START_CLOCKS = 500
+# Each plan costs a second or two to compile, once.
+_MOST_PLANS, _WITHIN_REACH = 4, 1.15
 
 
 class Card(NamedTuple):
@@ -78,13 +82,13 @@ class Tiles:
     @property
     def shared_bytes(self) -> int:
         rows, groups = self._plan.rows, self._plan.groups
-        cells = 2 * rows * (self.operand_width + self.sources * self.partial_width)
-        cells += self.ahead * (self._gates + 3 * self._backward) * self.owners
-        return (
-            _rounded(groups * cells * self._itemsize, 16)
-            + 32 * groups
-            + max(self._stored_bytes, 16)
+        buffers = (
+            2 * rows * self.operand_width,
+            2 * rows * self.sources * self.partial_width,
+            self.ahead * (self._gates + 3 * self._backward) * self.owners,
         )
+        lines = sum(_pieces(groups * cells * self._itemsize, _LINE) for cells in buffers)
+        return (lines + 1) * _LINE + self._stored_bytes  # the last line has the mailboxes
 
     @property
     def defines(self) -> dict[str, Any]:
@@ -104,37 +108,40 @@ class Tiles:
 
     @property
     def clocks(self) -> float:
-        """For one step, from the rates and latencies of an H100."""
+        """For one step. The weights were fitted to 125 timings on an H100, within about 10%."""
         plan, words = self._plan, self._itemsize // 4
         warps, owners = (_pieces(count, 4 * _WARP) for count in (self.multipliers, self.owners))
         products = warps * plan.rows * self.depth // self.slices
-        multiply, delay = 1.2 * products, 150 + 15.0 * warps
-        if not plan.tensor:
-            shuffles = warps * plan.rows * (plan.spread - 1) * words
-            multiply = products * words * (1 + 0.5 / plan.spread) + 3 * shuffles
-            delay += 12 * math.log2(plan.spread)
-        stored = self._stored_bytes / 128
-        multiply = max(multiply + stored / 4, stored + multiply / 2)
+        if plan.tensor:
+            multiply = 1.75 * products
+        else:
+            shuffles = warps * plan.rows * (plan.spread - 1)
+            multiply = words * (products * (1.4 + 0.7 / plan.spread) + 0.4 * shuffles)
+            multiply += 20 * (plan.spread.bit_length() - 2)
+        multiply += 10 * warps + self._stored_bytes / 320
         sends = self.sources if self._backward else plan.blocks
-        # What an owner does between two products, and all that it does.
-        urgent = (60 if self._backward else 100 + 140 * words**1.5) + 8 * sends
-        unit = (urgent + (140 * words if self._backward else 100)) * (1 + 0.4 * (owners - 1))
-        mail = (plan.blocks > 1) * sends * self.cells * self._itemsize / 16
-        alone = multiply + delay + urgent * owners**0.5 + mail + 60 * (plan.blocks > 1)
-        return max(plan.groups * max(multiply + delay / 2, unit, mail), alone)
+        units = 180 + 130 * words + 140 * words * (owners - 1) + 5 * sends
+        # Other groups hide the time that mail takes.
+        mail = 75 + (plan.groups == 1) * sends * self.cells * self._itemsize / 14
+        return plan.groups * (multiply + units) + (plan.blocks > 1) * mail
 
 
 def launch_plans(
     card: Card, gates: int, hidden: int, itemsize: int, batch: int, directions: int
 ) -> list[LaunchPlan]:
-    """All that fit the card, the most promising first."""
+    """The few that are worth timing, the most promising first. None if the layer is too large."""
     clocks = {}
     for plan in _plans(card, itemsize, batch, directions):
         passes = [Tiles(plan, gates, hidden, itemsize, backward) for backward in (False, True)]
         if plan.blocks <= hidden and all(tiles.fits(card) for tiles in passes):
             waves = _pieces(directions * plan.clusters(batch), card.clusters[plan.blocks])
-            clocks[plan] = waves * sum(tiles.clocks for tiles in passes)
-    return sorted(clocks, key=clocks.__getitem__)
+            clocks[plan] = waves * (_START_CLOCKS + sum(tiles.clocks for tiles in passes))
+    # Plans that differ only within a block differ little.
+    unlike: dict[tuple[int, ...], LaunchPlan] = {}
+    for plan in sorted(clocks, key=clocks.__getitem__):
+        unlike.setdefault((plan.blocks, plan.rows, plan.groups, plan.tensor), plan)
+    best = list(unlike.values())[:_MOST_PLANS]
+    return [plan for plan in best if clocks[plan] <= _WITHIN_REACH * clocks[best[0]]]
 
 
 def _plans(card: Card, itemsize: int, batch: int, directions: int) -> Iterator[LaunchPlan]:
@@ -142,7 +149,7 @@ def _plans(card: Card, itemsize: int, batch: int, directions: int) -> Iterator[L
     if card.tensor_doubles and itemsize == 8:
         products.append((4, True))
     for blocks, at_once in card.clusters.items():
-        for groups in (1, 2, 3) if len(card.clusters) > 1 else (1,):
+        for groups in (1, 2, 3) if blocks > 1 else (1,):
             # Rows that share the batch evenly in one wave or a few, or any that suit many waves.
             shares = (_pieces(batch, max(waves * at_once // directions, 1)) for waves in (1, 2, 3))
             even = [_pieces(share, groups) for share in shares]

@@ -78,7 +78,7 @@ def test_the_given_order_stands_if_results_must_repeat_or_the_problem_is_tiny(ca
 
 def test_a_remembered_choice_of_our_kernels_does_not_load_cudnn(cache, monkeypatch):
     monkeypatch.setattr("dmlrt.gpu.fastest._LEAST_TIMED", 0)
-    monkeypatch.setattr("dmlrt.gpu.rnn.choice._TIMED_PLANS", 1)
+    monkeypatch.setattr("dmlrt.gpu.rnn.persistent_plans._MOST_PLANS", 1)
     for batch, is_first in ((15, True), (15, False), (16, False), (15 + 16, True)):
         with GPUContext() as gpu, RnnAlgorithm(gpu, RnnSpec("lstm", 3, 5), batch, 4) as rnn:
             assert rnn.algorithm.startswith("persistent")

@@ -24,7 +24,7 @@ PLANS = {
     "two groups": LaunchPlan(2, 1, 2, 4, 2, tensor=False),
     "three groups": LaunchPlan(4, 1, 3, 2, 8, tensor=False),
     "tensor": LaunchPlan(2, 8, 1, 4, 4, tensor=True),
-    "groups in one block": LaunchPlan(1, 3, 2, 4, 2, tensor=False),
+    "one group": LaunchPlan(2, 3, 1, 4, 2, tensor=False),
 }
 
 
@@ -35,7 +35,7 @@ PLANS = {
         ("lstm", "two groups"),
         ("gru", "three groups"),
         ("rnn_tanh", "tensor"),
-        ("rnn_relu", "groups in one block"),
+        ("rnn_relu", "one group"),
     ],
 )
 def test_each_kind_of_plan_agrees_with_the_cpu(gpu, monkeypatch, mode, plan):
@@ -128,9 +128,9 @@ def test_other_cards_get_only_what_they_have(fake, capability, clusters):
     with GPUContext() as gpu:
         gpu.driver.capability = capability
         card = card_of(gpu)
-    plans = launch_plans(card, gates=4, hidden=40, itemsize=8, batch=64, directions=1)
-    assert sorted({plan.blocks for plan in plans}) == clusters
-    assert not any(plan.tensor or (plan.groups > 1 and capability < (9, 0)) for plan in plans)
+    assert (list(card.clusters), card.tensor_doubles) == (clusters, False)
+    small, large = (launch_plans(card, 4, hidden, 8, batch=64, directions=1) for hidden in (9, 200))
+    assert (bool(small), bool(large)) == (1 in clusters, 16 in clusters)
 
 
 @pytest.mark.parametrize("backward", [False, True])
@@ -140,7 +140,7 @@ def test_other_cards_get_only_what_they_have(fake, capability, clusters):
         ("lstm", "one block", 4, (8, 0)),
         ("gru", "one block", 8, (8, 6)),
         ("rnn_relu", "two groups", 4, (12, 0)),
-        ("rnn_tanh", "groups in one block", 8, (9, 0)),
+        ("rnn_tanh", "one group", 8, (9, 0)),
         ("gru", "three groups", 4, (9, 0)),
         ("lstm", "tensor", 8, (9, 0)),
     ],

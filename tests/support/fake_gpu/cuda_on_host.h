@@ -114,17 +114,19 @@ inline void multiply_16x4x8(double (&sums)[4], double upper, double lower, doubl
 }
 
 // The instructions of gpu/nvidia/hopper.py. Mail comes at once, and so does what is fetched.
-struct Mailbox_ { int missing_bytes; unsigned char calls, missing_calls; bool round; };
+struct Mailbox_ { int missing_bytes; bool is_expected, round; };
 inline void meet_block() { launch_->wait(for_block); }
 inline void announce_mailboxes() {}
 inline void await_mailboxes() { launch_->wait(for_cluster); }
-inline void open_mailbox(void* box, unsigned char calls) { *(Mailbox_*)box = {0, calls, calls}; }
-inline void settle_(Mailbox_* box, int bytes, int calls) {
-  box->missing_bytes += bytes, box->missing_calls -= calls;
-  if (!box->missing_calls && !box->missing_bytes) box->missing_calls = box->calls, box->round ^= 1;
+inline void open_mailbox(void* box) { *(Mailbox_*)box = {}; }
+inline void settle_(Mailbox_* box, int bytes) {
+  box->missing_bytes += bytes;
+  if (box->is_expected && !box->missing_bytes) box->is_expected = false, box->round ^= 1;
 }
-inline void knock(void* box) { settle_((Mailbox_*)box, 0, 1); }
-inline void expect_mail(void* box, int bytes) { settle_((Mailbox_*)box, bytes, 1); }
+inline void expect_mail(void* box, int bytes) {
+  ((Mailbox_*)box)->is_expected = true;
+  settle_((Mailbox_*)box, bytes);
+}
 inline void await_mail(void* box, int round) {
   do launch_->wait(for_mail);  // at least once, so that a warp's lanes go on together
   while (((Mailbox_*)box)->round == (round & 1));
@@ -132,7 +134,7 @@ inline void await_mail(void* box, int round) {
 template <class V> void send(V* to, V value, void* box, int block) {
   const long away = launch_->cluster_shared + block * SHARED_BYTES_ - launch_->shared;
   *(V*)((char*)to + away) = value;
-  settle_((Mailbox_*)((char*)box + away), -(int)sizeof value, 0);
+  settle_((Mailbox_*)((char*)box + away), -(int)sizeof value);
 }
 template <class V> void fetch(V* to, const V* from) { *to = *from; }
 template <class V> void fetch_or_zero(V* to, const V* from, bool exists) {
