@@ -15,9 +15,11 @@ ENDLESS = {
     "scalar": "x = 1.0; while (x > 0) x = x + 1",
     "text": 'x = 1; while (x > 0) x = as.integer("" + x)',
     "matrix": "X = matrix(1, 9, 9); while (sum(X) > 0) X = X + 1; x = sum(X)",
-    "recursion": """f = function(int n) return (int r) { r = 1; if (n > 0) { a = f(n - 1); r = f(n - 1) } }
+    "recursion": """f = function(int n) return (int r) {
+        r = 1; if (n > 0) { a = f(n - 1); r = f(n - 1) } }
         x = f(99)""",
-    "parfor": "x = matrix(1, 4, 1); parfor (i in 1:4) { k = 1.0; while (k > 0) k = k + i; x[i, 1] = k }",
+    "parfor": """x = matrix(1, 4, 1)
+        parfor (i in 1:4) { k = 1.0; while (k > 0) k = k + i; x[i, 1] = k }""",
 }
 
 
@@ -26,7 +28,7 @@ def test_a_time_limit_ends_any_loop(script):
     with pytest.raises(dmlrt.Cancelled, match=r"limit of 0\.3 s") as caught:  # noqa: SIM117
         with dmlrt.Control(time_limit=0.3):
             dmlrt.run(script, outputs=["x"])
-    assert caught.value.timed_out and caught.value.line == 1
+    assert caught.value.timed_out and caught.value.line in (1, 2)
     assert pickle.loads(pickle.dumps(caught.value)).timed_out
 
 

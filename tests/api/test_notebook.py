@@ -1,0 +1,54 @@
+"""The `%%dml` magic, in a process of its own, since IPython changes much global state."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from support.cases import ROOT
+
+RUNNER = """if True:
+    import json, sys
+    from IPython.core.interactiveshell import InteractiveShell
+    from IPython.utils.capture import capture_output
+    shell, outcomes = InteractiveShell.instance(colors="nocolor"), []
+    for cell in json.load(sys.stdin):
+        with capture_output() as seen:
+            result = shell.run_cell(cell)
+        outcomes.append([result.success, seen.stdout + "".join(o.data["text/plain"] for o in seen.outputs)])
+    print(json.dumps(outcomes))"""  # noqa: E501
+
+
+def run_cells(cells, folder):
+    code = f"import os; os.environ['IPYTHONDIR'] = {str(folder)!r}\n{RUNNER}"
+    output = subprocess.check_output([sys.executable, "-c", code], input=json.dumps(cells).encode())
+    return json.loads(output)
+
+
+def test_the_example_notebook(tmp_path):
+    cells = json.loads((ROOT / "docs" / "example.ipynb").read_text("utf-8"))["cells"]
+    code = ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
+    succeeded, shown = zip(*run_cells(code, tmp_path), strict=True)
+    assert all(succeeded), shown
+    assert float(shown[-2]) > 0.97
+    assert json.loads(shown[-1].partition(":")[2]) == pytest.approx([2, -1, 0], abs=0.2)
+
+
+def test_variables_settings_and_errors(tmp_path):
+    cells = {
+        "%load_ext dmlrt\nimport numpy as np\nA = np.ones((2, 3))": (True, ""),
+        "%%dml -i A -o B,n\nB = A * 2; n = 5": (True, ""),
+        "A[:] = 0; B[:] = 0; print(n)": (True, "5"),
+        "%%dml --set seed=1\nsum(A) + sum(B)": (True, "18.0"),
+        "%%dml\nx = 1\nC = A %*% B": (False, "<cell 3>:3:5\n3 | C = A %*% B"),
+        "%%dml -i AA\nx = 1": (False, "Python has no variable 'AA'"),
+        "%%dml -o x\nn = 6": (False, "there is no variable 'x'"),
+        "%%dml --sett a\nn": (False, "usage: %%dml"),
+        "%%dml --set precision=single\nn": (False, "add --reset"),
+        "%%dml\nn": (True, "5"),
+        '%%dml --reset\nexists("n")': (True, "FALSE"),
+    }
+    outcomes = run_cells(list(cells), tmp_path)
+    for (succeeds, words), (succeeded, shown) in zip(cells.values(), outcomes, strict=True):
+        assert succeeded == succeeds and words in shown and "Traceback" not in shown, shown
