@@ -6,6 +6,7 @@ Results are flat. A sparse matrix's zeros count like any other cell, and it neve
 
 from __future__ import annotations
 
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -34,7 +35,7 @@ def total(xp: Any, X: Matrix, axis: Axis) -> Any:
     if is_sparse(X):
         return _fold_stored(np.add, X, X.data, axis, 0.0)
     if xp is np and X.size <= MOST_CELLS_ADDED_WIDE:
-        return X.sum(axis=axis, dtype=_WIDE).astype(X.dtype)
+        return np.add.reduce(X, axis, _WIDE).astype(X.dtype)
     if axis is not None and (_has_short_rows(xp, X) or _has_short_columns(xp, X)):
         return np.einsum("ij->i" if axis else "ij->j", X)
     return X.sum(axis=axis)
@@ -85,6 +86,8 @@ def column_of_extreme(xp: Any, X: Dense, *, of_largest: bool) -> Dense:
         return _column_beside_nan(xp, X, of_largest)
     backwards = X[:, ::-1]
     found = X.shape[1] - (backwards.argmax(axis=1) if of_largest else backwards.argmin(axis=1))
+    if len(X) == 1 and not math.isnan(X[0, found[0] - 1]):
+        return found
     misled = np.isnan(X[np.arange(len(X)), found - 1])
     if misled.any():
         found[misled] = _column_beside_nan(np, X[misled], of_largest)

@@ -13,14 +13,17 @@ from ..allocation import checked_shape, from_cells
 from ..host_memory import require_matrix
 from ..java.hashing import buckets
 from ..registry import builtin
+from ..session import Session
 from ..shapes import Shaped, require_shape
 from ..sparsity import all_finite, dense, row_numbers
 from ..spelling import double_text, parse_double, scalar_text
 from ..values import Dense, Matrix, is_sparse
+from .products import product, sparse_product
 from .statistics import MOMENT_ORDERS
 
 _FUNCTIONS = ("sum", "count", "mean", "variance", "centralmoment", "min", "max")
 _BYTES_PER_SLOT = 48
+_FEWEST_CELLS_FOR_PRODUCT = 2**18
 
 
 class _GroupedCells:
@@ -123,7 +126,13 @@ dtarget = matrix(dX, nrow(target), ncol(target))
     gradient=_AGGREGATE_GRADIENT,
 )
 def aggregate(
-    target: Matrix, groups: Dense, fn: str, weights: Dense | None, ngroups: int | None, order: Any
+    session: Session,
+    target: Matrix,
+    groups: Dense,
+    fn: str,
+    weights: Dense | None,
+    ngroups: int | None,
+    order: Any,
 ) -> Matrix:
     """A row for each group number up to the largest, or `ngroups`, with `fn` of the group's rows.
 
@@ -151,11 +160,29 @@ def aggregate(
     # A group that holds only zeros gives 0, unless its size makes that NaN.
     if not all_finite(sizes) or (fn == "centralmoment" and not sizes.all()):
         target = dense(target)
+    elif fn in ("sum", "mean") and _suits_product(target, shape):
+        sums = _sums_by_product(session, target, numbers, frequencies, shape[0])
+        return sums if fn == "sum" else np.where(sizes != 0, sums / sizes, 0)
     cells = _GroupedCells(target, numbers, frequencies, shape[0])
     return cells.laid_out(_apply(fn, cells, order))
 
 
 aggregate.sparse(aggregate.kernel)
+
+
+def _suits_product(target: Matrix, result: Shape) -> bool:
+    stored = target.nnz if is_sparse(target) else target.size
+    return result[1] > 1 and stored >= max(_FEWEST_CELLS_FOR_PRODUCT, result[0] * result[1])
+
+
+def _sums_by_product(
+    session: Session, X: Matrix, groups: Dense, weights: Dense, count: int
+) -> Dense:
+    """This needs no array as large as X."""
+    rows = np.flatnonzero(groups < count)
+    members = from_cells((X.shape[0], count), rows, groups[rows], weights[rows].astype(X.dtype))
+    multiply = sparse_product if is_sparse(members) or is_sparse(X) else product.kernel
+    return dense(multiply(session, members, X, True, False))
 
 
 def _apply(fn: str, cells: _GroupedCells, order: Any) -> Dense:

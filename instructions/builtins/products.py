@@ -20,7 +20,7 @@ from ..values import Dense, Matrix, Sparse, is_sparse
 
 _CELLS_IN_CACHE = 2**16
 # Up to here, reading all cells is quicker than picking some.
-_FEW_CELLS = 4096
+_FEW_CELLS = 8192
 _NARROW, _CHEAP_TO_TURN = 32, 2**21
 _FEW_TERMS = 2**15
 
@@ -67,9 +67,11 @@ def product(session: Session, A: Dense, B: Dense, transpose_a: bool, transpose_b
 
 def _looks_spoilt(result: Dense) -> bool:
     """NaN or Infinity in a factor fills a whole row or column, so the first of each tells."""
-    whole = result.size <= _FEW_CELLS or 1 in result.shape
-    cells = result.ravel("K") if whole else np.concatenate((result[0], result[:, 0]))
-    return not math.isfinite(cells.dot(cells))
+    if result.size <= _FEW_CELLS:
+        cells = result.ravel("K")
+        return not math.isfinite(cells.dot(cells))
+    # A longer dot product would wake BLAS's threads.
+    return not math.isfinite(np.add.reduce(result[0]) + np.add.reduce(result[:, 0]))
 
 
 def _past_zeros(A: Dense, B: Dense) -> Dense:
@@ -86,7 +88,9 @@ def _past_zeros(A: Dense, B: Dense) -> Dense:
 
 
 @product.sparse
-def _(session: Session, A: Matrix, B: Matrix, transpose_a: bool, transpose_b: bool) -> Matrix:
+def sparse_product(
+    session: Session, A: Matrix, B: Matrix, transpose_a: bool, transpose_b: bool
+) -> Matrix:
     if is_sparse(A) and is_sparse(B):
         return _of_sparse_factors(session, A, B, transpose_a, transpose_b)
     result = _with_dense_factor(session, A, B, transpose_a, transpose_b)
