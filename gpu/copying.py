@@ -27,15 +27,20 @@ _STORAGE: dict[np.dtype[Any], tuple[str, str, str]] = {
     },
 }  # fmt: skip
 
-#: For a kernel that is compiled with `conversion`: `write(read(x))` converts a cell.
-CONVERTING = r"""
+FLOAT_TO_BFLOAT16 = r"""
 __device__ inline unsigned short float_to_bfloat16(float x) {
   unsigned bits = __float_as_uint(x);
   return x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
+"""
+#: For a kernel that is compiled with `conversion`: `write(read(x))` converts a cell.
+CONVERTING = (
+    FLOAT_TO_BFLOAT16
+    + r"""
 __device__ inline auto read(SOURCE x) { return READ; }
 template <typename V> __device__ inline TARGET write(V x) { return WRITE; }
 """
+)
 _UNCONVERTED = {"SOURCE": "T", "READ": "x", "TARGET": "T", "WRITE": "x"}
 _TILE = 32
 _COPY_CELLS = Kernel(

@@ -51,7 +51,7 @@ class Engine:
     @property
     def plans_at_once(self) -> bool:
         """Whether a region is planned when it is first met, however small its matrices are."""
-        return self.placement is not None or self.native_mode == "at once"
+        return self.native_mode == "at once"
 
     def fusion_target(self, operands: Sequence[Any]) -> Target | None:
         """The device that is to run a region on operands like these."""

@@ -6,6 +6,7 @@ level, until one block has them all. Who is last varies, but the order of the te
 results repeat bit for bit. A ticket counter wraps round to zero, ready for the next launch.
 """
 
+from ....gpu.copying import FLOAT_TO_BFLOAT16
 from ....gpu.kernels import THREADS
 
 COMMON = rf"""
@@ -33,11 +34,9 @@ NARROWED = {
     "half": r"""
 __device__ inline T narrowed(T x) { return half_to_float(float_to_half(x)); }
 """,
-    "bf16": r"""
-__device__ inline T narrowed(T x) {
-  const unsigned bits = __float_as_uint(x);
-  return x != x ? x : __uint_as_float((bits + 0x7fff + (bits >> 16 & 1)) & 0xffff0000);
-}
+    "bf16": FLOAT_TO_BFLOAT16
+    + r"""
+__device__ inline T narrowed(T x) { return __uint_as_float(unsigned(float_to_bfloat16(x)) << 16); }
 """,
 }
 NOT_NARROWED = r"""
