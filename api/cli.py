@@ -91,8 +91,8 @@ def _execute(options: Namespace, script: Found, arguments: dict[str, Scalar]) ->
             print(explain(entry.unit, engine.lowering))
         with _measuring(engine.statistics, options.trace), engine.running():
             program.run(entry, ())
-        if options.explain and program.watcher is not None:
-            print(*program.watcher.explanation(), sep="\n")
+        if options.explain and program.watcher and (lines := program.watcher.explanation()):
+            print("\n".join(lines))
         if engine.statistics is not None and options.stats is not None:
             running = time.perf_counter() - compiled
             print(engine.statistics.report(options.stats, compiled - started, running))

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from .errors import GPUError
 
 if TYPE_CHECKING:
-    from .memory import Block, MemoryManager
+    from .blocks import Block
+    from .memory import MemoryManager
 
 # NumPy has no such type, so its bits travel under this one.
 BFLOAT16 = np.dtype([("bfloat16", "u2")])

@@ -65,7 +65,7 @@ def map_cells(gpu: GPUContext, expression: str, operands: Sequence[Operand]) -> 
     key: list[Any] = [expression]
     given: list[Any] = []
     for operand in operands:
-        if type(operand) is DeviceArray:
+        if isinstance(operand, DeviceArray):
             key.append((operand.shape, operand.transposed))
             given.append(operand.address)
         else:

@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from .array import DeviceArray
+from .blocks import Block, rounded
 from .errors import NotCapturable
-from .memory import Block, rounded
 from .nvidia.graphs import Capture, Graph
 from .sizes import bytes_text
 
@@ -86,14 +86,13 @@ class GraphMemory:
         addresses that the caller answers for.
         """
         memory = self._gpu.memory
-        memory.collect()
-        known = {*map(memory.allocation_of, inputs), *(a.block.address for a in self._held)}
-        before = [(block, block.address, block.uses) for block in memory.resident()]
+        known = {*map(memory.allocation_of, inputs), *self._addresses()}
+        before = [(block, block.address, block.uses) for block in memory.blocks()]
         with closing(Capture(self._gpu.driver, memory.allocation_of)) as capture:
             self._capture(capture, work, placed)
-            named = capture.allocations
+            named = capture.allocations - self._addresses()
             borrowed = [
-                (block, address)
+                (block, address or block.address)
                 for block, address, uses in before
                 if (block.uses != uses or address in named) and address not in known
             ]
@@ -110,6 +109,9 @@ class GraphMemory:
         while self._held:
             with self._held.pop():
                 pass
+
+    def _addresses(self) -> set[int]:
+        return {array.block.address for array in self._held}
 
     def _capture(self, capture: Capture, work: Callable[[], T], placed: Mapping[int, int]) -> T:
         memory = self._gpu.memory

@@ -1,9 +1,5 @@
 """The memory manager, which serves every allocation on the device.
 
-Note [Blocks are whole]. Each block is one allocation of the driver, rounded up by at most an
-eighth, and is reused only for requests of the same rounded size. Nothing is split, so a small
-array never holds a large block, and any kept block can go back to the driver.
-
 Note [Pinning]. Work is cut into operations by `next_operation`. A block whose address was taken
 in the current operation is pinned: nobody can hold an address that eviction has made stale.
 
@@ -16,17 +12,16 @@ dropped blocks in before it does anything else.
 from __future__ import annotations
 
 import bisect
-import functools
-import weakref
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .blocks import EVICTION_RANKS, Block, Lender, rounded
 from .errors import OutOfDeviceMemory, UseAfterFree
 from .settings import MEMORY_KINDS, GPUSettings
 from .sizes import bytes_text
@@ -36,7 +31,6 @@ if TYPE_CHECKING:
 
 # The other kinds are addressed by descriptors or by CuPy, so they cannot move.
 MOVABLE_KINDS = ("matrix", "reserve")
-_FINEST_STEP, _COARSEST_STEP = 512, 2 * 2**20
 
 T = TypeVar("T")
 
@@ -57,57 +51,6 @@ class MemoryFigures:
     evictions: int
 
 
-class Block(weakref.ref[Any]):
-    """One allocation, from its request to its release. `address` is 0 if evicted or freed."""
-
-    __slots__ = (
-        "address", "host", "kind", "last_use", "length", "let_go", "serial", "size", "uses",
-        "version",
-    )  # fmt: skip
-
-    address: int
-    #: The bytes asked for, and the bytes taken.
-    length: int
-    size: int
-    #: One of `MEMORY_KINDS`, "foreign" for memory that is not ours, or "freed".
-    kind: str
-    serial: int
-    last_use: int
-    uses: int
-    #: Counts the writes in place.
-    version: int
-    #: The contents on the host, if they are there and up to date.
-    host: NDArray[np.uint8] | None
-    #: Set by a cache that holds the array: it lets go, so that eviction may need no transfer.
-    let_go: Callable[[], object] | None
-
-
-class Lender(Protocol):
-    """Serves allocations from memory that it has, while a graph is captured."""
-
-    #: The number of each allocation that it has served, by its serial.
-    numbers: dict[int, int]
-
-    def lend(self, block: Block) -> int: ...
-    def take_back(self, block: Block, address: int) -> None: ...
-
-
-# Each policy ranks the candidates, given the bytes that are missing. The lowest goes first.
-_EVICTION_RANKS: dict[str, Callable[[Block, int], tuple[int, int]]] = {
-    "lru": lambda block, missing: (block.last_use, block.serial),
-    "mru": lambda block, missing: (-block.last_use, -block.serial),
-    "lfu": lambda block, missing: (block.uses, block.last_use),
-    "min_evict": lambda block, missing: (block.size < missing, abs(block.size - missing)),
-}
-
-
-@functools.lru_cache(maxsize=4096)
-def rounded(length: int) -> int:
-    """See Note [Blocks are whole]."""
-    step = min(max(_FINEST_STEP, 1 << max(length.bit_length() - 4, 0)), _COARSEST_STEP)
-    return max(-(-length // step), 1) * step
-
-
 class MemoryManager:
     """`drop_plan` closes one cached plan that is not in use, and says whether there was one."""
 
@@ -116,7 +59,7 @@ class MemoryManager:
     ) -> None:
         self._driver = driver
         self._drop_plan = drop_plan
-        self._rank = _EVICTION_RANKS[settings.eviction]
+        self._rank = EVICTION_RANKS[settings.eviction]
         total = driver.memory_info()[1]
         limit = total if settings.memory_limit is None else settings.memory_limit
         self.limit = min(int(limit * total) if isinstance(limit, float) else limit, total)
@@ -141,6 +84,7 @@ class MemoryManager:
         self.serial = 0
         self.lender: Lender | None = None
         self._lends = False
+        self._unsent: list[tuple[int, NDArray[np.uint8]]] = []
         self._starts: list[int] | None = None
         self._closed = False
 
@@ -208,12 +152,17 @@ class MemoryManager:
 
     @contextmanager
     def lending(self, lender: Lender) -> Iterator[None]:
-        """Nothing goes back to the driver inside, because that would wait for the card."""
+        """Nothing goes back to the driver inside, because that would wait for the card.
+
+        An evicted block that is asked for gets its address at once, and its contents at the end.
+        """
         try:
             self.lender, self._lends = lender, True
             yield
         finally:
             self.lender, self._lends = None, False
+            while self._unsent:
+                self.upload(*self._unsent.pop())
 
     def allocation_of(self, address: int) -> int:
         """The start of the allocation that an address lies in, or -1 if that is not ours."""
@@ -223,8 +172,10 @@ class MemoryManager:
         start = self._starts[place - 1] if place else 0
         return start if address < start + self._held.get(start, 0) else -1
 
-    def resident(self) -> Iterator[Block]:
-        return (block for block in self._live.values() if block.address)
+    def blocks(self) -> list[Block]:
+        """All that are live, evicted or not."""
+        self.collect()
+        return list(self._live.values())
 
     def restore(self, block: Block) -> int:
         """Bring an evicted block back, and give its new address."""
@@ -232,7 +183,10 @@ class MemoryManager:
             raise UseAfterFree("this device memory is used after it was freed")
         address = self._take(block.size)
         try:
-            self.upload(address, block.host)
+            if self.lender is None:
+                self.upload(address, block.host)
+            else:
+                self._unsent.append((address, block.host))
         except BaseException:
             self._give_back(address)
             raise
@@ -361,7 +315,7 @@ class MemoryManager:
         if self._kept_bytes:
             self._drop_kept_block()
         elif not self._drop_plan():
-            candidates = [block for block in self.resident() if not self._is_pinned(block)]
+            candidates = [block for block in self._resident() if not self._is_pinned(block)]
             if not candidates:
                 return False
             missing = max(size - self.obtainable(), 1)
@@ -387,11 +341,14 @@ class MemoryManager:
         address, block.address = block.address, 0
         self._give_back(address)
 
+    def _resident(self) -> Iterator[Block]:
+        return (block for block in self._live.values() if block.address)
+
     def _is_pinned(self, block: Block) -> bool:
         return block.last_use == self.clock or block.kind not in MOVABLE_KINDS
 
     def _out_of_memory(self, size: int) -> OutOfDeviceMemory:
-        pinned = sum(block.size for block in self.resident() if self._is_pinned(block))
+        pinned = sum(block.size for block in self._resident() if self._is_pinned(block))
         figures = self.figures()
         at_limit = figures.live + size > self.limit
         free, total = self._driver.memory_info()

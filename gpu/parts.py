@@ -111,8 +111,11 @@ def put(
 ) -> None:
     """Write a matrix of this shape, or fill so many cells with a number, in place."""
     target.written()
-    is_matrix = isinstance(value, DeviceArray)
-    source = (value, *value.strides, 0, 0) if is_matrix else (None, 0, 0, *passed(value))
+    source: tuple[Any, ...]
+    if isinstance(value, DeviceArray):
+        source = value, *value.strides, 0, 0
+    else:
+        source = None, 0, 0, *passed(value)
     count, (top, left) = shape[0] * shape[1], map(passed, corner)
     gpu.kernel(_PUT).over(count, target, *target.strides, count, shape[1], *top, *left, *source)
 

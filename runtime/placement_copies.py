@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from ..gpu.array import DeviceArray
+from ..gpu.blocks import Block
 from ..gpu.context import GPUContext
-from ..gpu.memory import Block
 from ..gpu.sparse import DeviceSparse, Pattern
 from ..instructions.gpu.calling import Deferred
 from ..instructions.sparsity import scipy_sparse, settle

@@ -13,9 +13,9 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from ..array import DeviceArray
+from ..blocks import rounded
 from ..errors import GPUError, NotSupported, OutOfDeviceMemory
 from ..fastest import ranked
-from ..memory import rounded
 from ..nvidia.cudnn_legacy import METHODS
 from .convolution import ConvolutionAlgorithm, CudnnConvolution, ImplicitConvolution
 from .specs import ConvolutionSpec
@@ -93,7 +93,9 @@ class FastestConvolution(ConvolutionAlgorithm):
         ]
         if settings.convolution != "auto":
             return theirs if settings.convolution == "cudnn" else ["implicit"]
-        ours = ["implicit", *["tensor"] * TensorConvolution.suits(gpu, self.spec, self.direction)]
+        ours = ["implicit"]
+        if TensorConvolution.suits(gpu, self.spec, self.direction):
+            ours.insert(not TensorConvolution.should_win(self.spec, self.direction), "tensor")
         # Only cuDNN reaches the tensor cores for narrow types.
         return ours + theirs if exact else theirs + ours
 

@@ -11,7 +11,7 @@ from ...gpu import copying, reductions
 from ...gpu.array import DeviceArray
 from ...gpu.context import GPUContext
 from ...gpu.kernels import Kernel
-from ...gpu.scalars import Number, passed
+from ...gpu.scalars import DeviceScalar, passed
 from ...gpu.sparse import ADD_TERM, Terms
 from ..allocation import LONGEST_SIDE, fills_sparse
 from ..builtins import construction, random, tables
@@ -158,7 +158,7 @@ def _(
     sparsity: float,
     pdf: str,
     mean: float,
-    seed: Number,
+    seed: int | DeviceScalar,
 ) -> Any:
     stream = random.value_stream(pdf, low, high, mean)
     is_sparse = sparse_random.pays(gpu, stream, (rows, cols), sparsity)

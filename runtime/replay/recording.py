@@ -264,6 +264,11 @@ class Recorder:
 
     # The end
 
+    def close(self) -> None:
+        """Steps may refer to the recorder, which must not keep the rehearsal's matrices."""
+        for name in ("blame", "report", "_sent", "_session"):
+            vars(self).pop(name, None)
+
     def finish(self, results: Sequence[Traced], wanted_on_host: Collection[int]) -> Trace:
         """`wanted_on_host` are the positions of results that are not to stay on the device."""
         leaves: list[Leaf] = []

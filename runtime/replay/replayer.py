@@ -123,8 +123,10 @@ class Replayer:
         site, copies, leaves = self._site, self._placement.copies, run.leaves()
         seeds, recorder = session.seeds.getstate(), None
         try:
-            with closing(StepSession(session)) as steps_session:
-                recorder = Recorder(self._gpu, copies, steps_session)
+            with (
+                closing(StepSession(session)) as steps_session,
+                closing(Recorder(self._gpu, copies, steps_session)) as recorder,
+            ):
                 inputs = recorder.inputs("carried", run.layout, leaves)
                 inputs += recorder.inputs("captured", run.captured_layout, run.captured)
                 given = dict(zip([*site.carried, *site.captured], inputs, strict=True))
@@ -135,7 +137,9 @@ class Replayer:
                 results = tracer.round(site.function, site.loop, given)
                 recorder.title = ""
                 builtins.recurrent.finish()
-                return recorder.finish(results, self._wanted_on_host())
+                trace = recorder.finish(results, self._wanted_on_host())
+            site.watcher.unrolled |= tracer.inner_loops
+            return trace
         except LoopEnded:
             pass
         except Exception as failure:  # an error of the script comes again, from the instructions

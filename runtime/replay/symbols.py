@@ -97,7 +97,7 @@ class Leaf(NamedTuple):
 
     where: Where
     type: type
-    shape: Shape | None = None
+    shape: tuple[int, ...] | None = None
     transposed: bool = False
     non_zeros: int | None = None
 
@@ -119,14 +119,14 @@ class Layout(NamedTuple):
 
 def flattened(values: Sequence[Any]) -> tuple[tuple[_Nesting, ...], list[Any]]:
     leaves: list[Any] = []
+    return tuple([_nesting(value, leaves) for value in values]), leaves
 
-    def nesting(value: Any) -> _Nesting:
-        if type(value) is ListValue:
-            return value.names, tuple(map(nesting, value.items))
-        leaves.append(value)
-        return None
 
-    return tuple(map(nesting, values)), leaves
+def _nesting(value: Any, leaves: list[Any]) -> _Nesting:
+    if type(value) is ListValue:
+        return value.names, tuple([_nesting(item, leaves) for item in value.items])
+    leaves.append(value)
+    return None
 
 
 def _nested(nesting: _Nesting, leaves: Iterator[Any]) -> Any:

@@ -62,6 +62,7 @@ class Tracer:
         self._statements_left = MOST_STATEMENTS
         #: How many calls the loop itself is inlined in. The frame that runs it reports those.
         self._outer_calls = 0
+        self.inner_loops: set[ir.Loop] = set()
 
     def round(
         self, function: ir.Function, loop: ir.Loop | None, given: dict[ir.Value, Traced]
@@ -141,6 +142,8 @@ class Tracer:
     def _statement(self, frame: _Frame, statement: ir.Statement) -> None:
         self._enter(statement)
         operands = frame.get(statement.operands)
+        if isinstance(statement, ir.Loop):
+            self.inner_loops.add(statement)
         match statement:
             case ir.Apply():
                 wanted = [frame.reads[result] > 0 for result in statement.results]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
@@ -26,8 +27,6 @@ WARM_UP, WARM_UP_IF_OPEN = 2, 48
 FEWEST_TO_RECORD, FEWEST_TO_ENTER = 32, 4
 #: The host's share of an instruction is a tenth of this, so a graph would save little.
 BUSY_SECONDS = 400e-6
-# A graph of more steps than this is not worth making of a loop whose inner loops are replayed.
-_MOST_INNER_STEPS = 1000
 
 T = TypeVar("T")
 
@@ -38,6 +37,8 @@ class Watcher:
     def __init__(self, program: Program, gpu: GPUContext) -> None:
         self.program, self.gpu = program, gpu
         self.steps_replayed = 0
+        #: The loops whose rounds some trace holds one after the other.
+        self.unrolled: set[ir.Loop] = set()
         self._objection = _objection(program.engine.settings)
         self._sites: dict[ir.Loop | ir.Function, HotLoop] = {}
 
@@ -56,19 +57,22 @@ class Watcher:
 
     def explanation(self) -> list[str]:
         """What became of each loop that has run, for `-explain`."""
-        lines = []
-        for site in self._sites.values():
-            if site.loop is not None and (site.seen or self._objection):
-                text = f"runs as instructions: {site.reason}"
-                if site.replayed:
-                    rounds, graphs = (
-                        count_of(site.replayed, "round"),
-                        count_of(site.graphs, "graph"),
-                    )
-                    text = f"{rounds} replayed by {graphs}"
-                    text += f"; others ran as instructions: {site.reason}" * bool(site.reason)
-                lines.append(f"  loop at {site.loop.span}: {text}")
+        lines = [
+            f"  loop at {site.loop.span}: {self._fate(site)}"
+            for site in self._sites.values()
+            if site.loop is not None and (site.seen or self._objection)
+        ]
         return ["Graph replay", *dict.fromkeys(lines)] if lines else []
+
+    def _fate(self, site: HotLoop) -> str:
+        if site.replayed:
+            text = (
+                f"{count_of(site.replayed, 'round')} replayed by {count_of(site.graphs, 'graph')}"
+            )
+            return f"{text}; others ran as instructions: {site.reason}" if site.reason else text
+        if site.loop in self.unrolled:
+            return "part of the graphs of a loop around it"
+        return f"runs as instructions: {site.reason}"
 
 
 def _objection(settings: Settings) -> str:
@@ -137,12 +141,13 @@ class HotLoop:
         gpu.synchronize()
         return _Mark(time.perf_counter(), gpu.memory.serial, self.watcher.steps_replayed)
 
-    def judge(self, before: _Mark) -> None:
+    def judge(self, before: _Mark, rounds_left: int = 0) -> None:
         """Decide by the one round that has run as instructions since the mark."""
         seconds, allocations, inner = (a - b for a, b in zip(self.mark(), before, strict=True))
         # What is replayed must not depend on a clock if results are to repeat.
         is_timed = not self.watcher.gpu.settings.deterministic
-        if inner > _MOST_INNER_STEPS:
+        # A trace would record the inner loops again, to save only the instructions around them.
+        if inner * FEWEST_TO_RECORD > allocations * max(rounds_left, self.seen):
             self.reason = "its inner loops are replayed"
         elif not allocations:
             self.reason = "it leaves the GPU idle"
@@ -204,7 +209,7 @@ class Rounds:
         self._count += 1
         if self._mark is not None:
             mark, self._mark = self._mark, None
-            site.judge(mark)
+            site.judge(mark, operator.length_hint(self.counters))
         elif not site.is_judged and self._is_worth():
             self._mark = site.mark()
         return site.is_judged and self._is_worth()
@@ -212,7 +217,7 @@ class Rounds:
     def _is_worth(self) -> bool:
         if self._steps is None:
             return self._count > 1
-        return self._site.is_worth(self.counters.__length_hint__() + 1)  # type: ignore[attr-defined]
+        return self._site.is_worth(operator.length_hint(self.counters) + 1)
 
     def replay(
         self, session: RunSession, counter: int | None, carried: list[Value], *captured: Value

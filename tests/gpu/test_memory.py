@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from dmlrt.gpu import GPUContext, GPUSettings, OutOfDeviceMemory
+from dmlrt.gpu.blocks import rounded
 from dmlrt.gpu.errors import UseAfterFree
-from dmlrt.gpu.memory import rounded
 
 KIB = 1024
 

@@ -226,6 +226,36 @@ def test_only_work_that_conflicts_is_ordered(fake):
     assert sorted(len(node.after) for node in fake.last_graph.nodes) == [0, 0, 1]
 
 
+def test_a_loop_that_keeps_the_gpu_busy_is_left_alone_unless_results_must_repeat(fake, monkeypatch):
+    monkeypatch.setattr(watching, "BUSY_SECONDS", 0.0)
+    assert "a graph would save little" in run_loop(LOOPS["a swap"]).explanation
+    assert run_loop(LOOPS["a swap"], **{"gpu.deterministic": True}).replays
+
+
+@pytest.mark.parametrize(
+    ("epochs", "batches", "fate"),
+    [(14, 40, "its inner loops are replayed"), (20, 2, "part of the graphs of a loop around it")],
+)
+def test_of_two_nested_loops_the_one_that_gains_more_is_replayed(fake, epochs, batches, fate):
+    assert fate in run_loop(f"for (e in 1:{epochs}) for (i in 1:{batches}) w = w + i").explanation
+
+
+def test_no_round_is_run_in_vain_after_the_last(fake):
+    got = outcome(PRELUDE + "while (s < 99) { w = w + 1; s = sum(w) }", INPUTS, ["w"])
+    assert 0 < got.replays == fake.calls["cuGraphLaunch"]
+
+
+@pytest.mark.parametrize("limit", ["192KiB", "256KiB"])
+def test_graphs_are_made_again_when_memory_that_they_use_has_gone(fake, limit):
+    script = """w = t(colSums(S)); for (e in 1:4) {
+        for (i in 1:16) w = t(S) %*% (S %*% w) / (9 + i)
+        L = list(); for (k in 1:9) L = append(L, matrix(k + e, 50, 50) + sum(w))
+        for (k in 1:9) s = s + sum(as.matrix(L[k])) }"""
+    got = run_loop(script, **{"gpu.memory_limit": limit})
+    assert got.replays > 50, got.explanation
+    assert got.graphs > 2
+
+
 def test_a_loop_leaves_no_memory_behind(any_gpu):
     with dmlrt.Runtime(dmlrt.Config.from_dict({"device": "gpu", "gpu.force": True})) as runtime:
         runtime.run(PRELUDE + LOOPS["scalars that change"], INPUTS, ["w"])
