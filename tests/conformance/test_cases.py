@@ -28,7 +28,8 @@ def test_case(check, case):
     check(case)
 
 
-@pytest.mark.parametrize("case", CASES, ids=str)
+# The workloads are sized for the optimiser: without it, als alone forms every masked product whole.
+@pytest.mark.parametrize("case", [case for case in CASES if case.area != "workloads"], ids=str)
 def test_case_on_the_reference_path(check, case):
     check(case, "--set", "optimize=false", "--set", "threads=1")
 
