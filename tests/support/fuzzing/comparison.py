@@ -20,7 +20,9 @@ from dmlrt.instructions.fused.target import _HostKernel
 from dmlrt.instructions.registry import import_all_builtins
 from dmlrt.lang import modules, types
 from dmlrt.lang.ownership import Ownership
+from dmlrt.runtime.engine import Engine
 from dmlrt.runtime.fusion.plans import Plan
+from dmlrt.runtime.fusion.specialising import Specialiser
 from dmlrt.runtime.scalar_loops.running import NativeLoop
 
 from ..fusion import RecordingTarget
@@ -62,6 +64,8 @@ def difference(program, way, counts=None):
             _lower_thresholds(stack)
         with mock.patch.object(Ownership, "may_write_in_place", lambda *_: False):
             expected = _outcome(program, way, {"optimize": False})
+        if way.fusion == "planned" or way.device == "gpu":
+            _plan_at_once(stack, way)
         fired = stack.enter_context(verifying(way.verifies))
         _count_calls(stack, fired, Plan, "run", f"a fused plan ran ({way.fusion or way.device})")
         _count_calls(stack, fired, _HostKernel, "_kernel", "a native fused kernel ran")
@@ -112,8 +116,6 @@ def _outcome(program, way, settings):
     with dmlrt.Runtime(dmlrt.Config.from_dict(settings)) as runtime:
         if way.fusion == "native" and settings.get("optimize", True):
             runtime._engine.native_mode = "at once"
-        elif way.fusion == "planned" and settings.get("optimize", True):
-            _plan_without_compiling(runtime._engine)
         with contextlib.redirect_stdout(io.StringIO()) as printed:
             try:
                 values = runtime.run(program.script, inputs, [*program.exact, *program.rounded])
@@ -122,10 +124,12 @@ def _outcome(program, way, settings):
     return Outcome(printed.getvalue(), {"the inputs": list(inputs.values()), **values}, error)
 
 
-def _plan_without_compiling(engine):
-    target = RecordingTarget(most_groups=3)
-    engine.__class__ = type("Planning", (type(engine),), {"plans_at_once": True})
-    engine.fusion_target = lambda operands: target
+def _plan_at_once(stack, way):
+    stack.enter_context(mock.patch.object(Engine, "plans_at_once", True))
+    stack.enter_context(mock.patch.object(Specialiser, "_cells_worth_a_plan", lambda _: 0))
+    if way.fusion == "planned":
+        target = RecordingTarget(most_groups=3)
+        stack.enter_context(mock.patch.object(Engine, "fusion_target", lambda *_: target))
 
 
 def _lent(value, way):
