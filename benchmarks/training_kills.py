@@ -62,10 +62,10 @@ def half_written(run: Path) -> dict[Path, int]:
 
 
 def kill_once(command: list[str], run: Path, delay: float, *, in_a_write: bool) -> bool:
-    """Whether it left a checkpoint half written. A negative delay ends before training starts."""
+    """Whether it left a checkpoint half written. A negative delay counts from the very start."""
     before = half_written(run)
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as child:
-        if delay >= 0:
+        for _ in range(2 if delay >= 0 else 0):  # the opening line, and that of an epoch
             child.stdout.readline()
         time.sleep(abs(delay))
         while in_a_write and child.poll() is None and half_written(run).items() <= before.items():
@@ -85,13 +85,11 @@ def main(options: argparse.Namespace, folder: Path) -> int:
         times = [time.perf_counter(), *(time.perf_counter() for _ in child.stdout)]
     if child.returncode:
         return 1
-    starting, training = times[1] - times[0], times[-1] - times[2]
+    starting, training = times[2] - times[0], times[-1] - times[2]
     resume, in_writes = [*train, "--out", str(killed), "--resume"], 0
     for kill in range(options.kills):
         delay = (
-            -rng.uniform(0, starting)
-            if kill % 10 == 0
-            else rng.uniform(0, training / options.kills)
+            -rng.uniform(0, starting) if kill % 4 == 0 else rng.uniform(0, training / options.kills)
         )
         in_writes += kill_once(resume, killed, delay, in_a_write=kill % 2 == 1)
     last = subprocess.run(resume, check=True, capture_output=True, text=True)

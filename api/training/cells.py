@@ -52,22 +52,29 @@ class Levels(NamedTuple):
 
 
 def _as_numbers(column: Column) -> Dense:
-    if column.words is not None:
+    try:
+        column = convert(column, CellType.FP64)
+    except BadCell:
         _, words = column.coded()
-        try:
-            column = convert(column, CellType.FP64)
-        except BadCell:
-            gaps = [word for word in GAP_WORDS if (words == word).any()]
-            column = convert(without_words(column, gaps), CellType.FP64)
+        gaps = [word for word in GAP_WORDS if (words == word).any()]
+        column = convert(without_words(column, gaps), CellType.FP64)
     return np.where(column.gaps, np.nan, column.values)
 
 
+def _parsed(rows: Rows, column: int) -> Dense | BadCell:
+    if column not in rows.parsed:
+        try:
+            rows.parsed[column] = _as_numbers(rows.frame.columns[column])
+        except BadCell as bad:
+            rows.parsed[column] = bad
+    return rows.parsed[column]
+
+
 def numbers(rows: Rows, column: int, help: str | None = None) -> Dense:
-    """With NaN at a gap."""
-    try:
-        values = _as_numbers(rows.frame.columns[column])
-    except BadCell as bad:
-        raise _bad_cell(rows, column, bad.row, "is not a number", help) from None
+    """With NaN at a gap. They are not to be written."""
+    values = _parsed(rows, column)
+    if isinstance(values, BadCell):
+        raise _bad_cell(rows, column, values.row, "is not a number", help)
     if (infinite := np.isinf(values)).any():
         raise _bad_cell(rows, column, int(infinite.argmax()), "is infinite", "leave the cell empty")
     return values
@@ -78,19 +85,15 @@ def _bad_cell(rows: Rows, column: int, row: int, what: str, help: str | None) ->
     return Fault(f"{rows.origin}: {cell} in row {row + 1} of {rows.label(column)} {what}", help)
 
 
-def holds_numbers(column: Column) -> bool:
-    try:
-        _as_numbers(column)
-    except BadCell:
-        return False
-    return True
+def holds_numbers(rows: Rows, column: int) -> bool:
+    return not isinstance(_parsed(rows, column), BadCell)
 
 
-def is_meant_as_numbers(column: Column) -> bool:
+def is_meant_as_numbers(rows: Rows, column: int) -> bool:
     """Whether it holds only numbers, or so many that the rest must be slips."""
-    if holds_numbers(column):
+    if holds_numbers(rows, column):
         return True
-    counts = text_levels(column).counts(np.arange(len(column)))
+    counts = text_levels(rows.frame.columns[column]).counts(np.arange(rows.frame.shape[0]))
     del counts[None]
     numeric = sum(count for word, count in counts.items() if word_number(str(word)) is not None)
     return numeric >= _MOSTLY * counts.total()
@@ -125,7 +128,7 @@ def labels(rows: Rows, column: int) -> Levels:
     if cells.words is None:
         codes, items = distinct_items(cells)
         return _with_gap(codes, items.tolist())
-    if not holds_numbers(cells):
+    if not holds_numbers(rows, column):
         return text_levels(cells, [""])  # "NA" and "None" may well be classes
     amounts = numbers(rows, column)
     as_text, as_numbers = text_levels(cells), number_levels(amounts)

@@ -15,7 +15,9 @@ from ..options import flags_of
 from ..runtime.config import Config
 from ..runtime.config_files import parse_assignment
 from .config import TrainingConfig
+from .declarations import Json, Problem, Table
 from .folder import RunFolder
+from .keys import DATA_KEYS
 from .model import load_model, reporting_faults
 from .reading import READ_OPTIONS, file_session, frame_of_columns
 from .trainer import run
@@ -37,9 +39,7 @@ def predict(options: Namespace) -> int:
     with reporting_faults():
         _require_spare(options.out, options.folder, options.data)
         settings = dict(_settings(options))
-        layout = {
-            key: settings.pop(f"data.{key}") for key in READ_OPTIONS if f"data.{key}" in settings
-        }
+        layout = _layout({key[5:]: settings.pop(key) for key in [*settings] if key[:5] == "data."})
         model = load_model(options.folder, Config.from_dict(settings))
         frame = frame_of_columns(model._columns(options.data, layout))
         format = None if extension_of(options.out) in (".tsv", ".parquet") else "csv"
@@ -59,6 +59,15 @@ def export(options: Namespace) -> int:
 def _settings(options: Namespace) -> list[tuple[str, Any]]:
     assigned = (pair for each in options.set for pair in parse_assignment(each).items())
     return [*flags_of(options).items(), *assigned]
+
+
+def _layout(keys: Json) -> Json:
+    """The keys of [data] that say how to read a file."""
+    problems: list[Problem] = []
+    Table({key: DATA_KEYS[key] for key in READ_OPTIONS}).check(keys, ("data",), problems)
+    if problems:
+        raise Fault(problems[0].message, problems[0].help)
+    return keys
 
 
 def _require_spare(out: str, folder: str, data: str | None = None) -> None:

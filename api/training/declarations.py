@@ -60,6 +60,10 @@ class Declaration:
     def hint(self, value: Any) -> str | None:
         return None
 
+    def paths_to(self, key: str) -> list[str]:
+        """The places within it at which a key may stand."""
+        return []
+
     def check(self, value: Any, path: KeyPath, problems: list[Problem]) -> Any:
         """The value with its defaults filled in, which is of use only if no problem was added."""
         result = self.accepted(value, path, problems)
@@ -253,10 +257,14 @@ class Table(Declaration):
         return result
 
     def _where_it_belongs(self, key: str) -> str:
-        for name, inner in self.keys.items():
-            if isinstance(inner, Table) and key in inner.keys:
-                return f"did you mean '{name}.{key}'?"
-        return f"its keys are {', '.join(self.keys)}"
+        paths = self.paths_to(key)
+        return f"did you mean '{paths[0]}'?" if paths else f"its keys are {', '.join(self.keys)}"
+
+    def paths_to(self, key: str) -> list[str]:
+        inner = (
+            f"{name}.{path}" for name, each in self.keys.items() for path in each.paths_to(key)
+        )
+        return [key] if key in self.keys else list(inner)
 
     def constraints(self) -> Json:
         required = [key for key, each in self.keys.items() if each.default is REQUIRED]
@@ -280,6 +288,9 @@ class Typed(Declaration):
 
     def wanted(self) -> str:
         return f'a table such as {{ type = "{next(iter(self.types))}" }}'
+
+    def paths_to(self, key: str) -> list[str]:
+        return [path for each in self.types.values() for path in each.paths_to(key)]
 
     def _table(self, name: str) -> Table:
         declared = self.types[name]

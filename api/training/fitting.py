@@ -116,16 +116,13 @@ class Dataset:
         return kept
 
     def _likely_loss(self, layers: Sequence[Json]) -> str:
-        units = layers[-1].get("units")
+        rows, target, units = self._rows, self._target, layers[-1].get("units")
         if units is not None and units > 1:
             return "cross_entropy"
-        is_number = self._target not in self._categorical and cells.is_meant_as_numbers(
-            self._rows.frame.columns[self._target]
-        )
-        if not is_number:
-            count = len({*cells.labels(self._rows, self._target).levels} - {None})
+        if target in self._categorical or not cells.is_meant_as_numbers(rows, target):
+            count = len({*cells.labels(rows, target).levels} - {None})
             return "binary_cross_entropy" if units == 1 and count == 2 else "cross_entropy"
-        values = cells.numbers(self._rows, self._target, _SLIP_HELP)
+        values = cells.numbers(rows, target, _SLIP_HELP)
         values = np.unique(values[~np.isnan(values)])
         if len(values) == 2:
             return "binary_cross_entropy" if units == 1 else "cross_entropy"
@@ -157,21 +154,20 @@ class Dataset:
             message = f"{self._rows.origin} has too few rows to keep any for validation"
             hint = "every class has only one row" if self._labels and len(usable) > 2 else None
             raise Problem(("data", "validation"), message, hint)
-        held = np.sort(
-            candidates[(2 * np.arange(count) + 1) * len(candidates) // max(2 * count, 1)]
-        )
+        evenly = (2 * np.arange(count) + 1) * len(candidates) // max(2 * count, 1)
+        held = np.sort(candidates[evenly])
         return np.setdiff1d(usable, held), held
 
     def preparation(self) -> Preparation:
         """What the training rows alone say. Only the kind of a column is judged from all rows."""
-        features: list[Feature] = [Token(column) for column in self._features]
         vocabulary = self._vocabulary() if self._has_tokens else []
-        if not self._has_tokens:
-            features = self._scaled([self._feature(column) for column in self._features])
-        rows = self._rows
-        return Preparation(
-            rows.names, rows.frame.shape[1], features, self._fitted_target(), vocabulary
-        )
+        features = [
+            Token(each) if self._has_tokens else self._feature(each) for each in self._features
+        ]
+        if self._keys["scale"] == "range":
+            features = self._in_one_range(features)
+        rows, target = self._rows, self._fitted_target()
+        return Preparation(rows.names, rows.frame.shape[1], features, target, vocabulary)
 
     def _fitted_target(self) -> Target:
         label = self._rows.label(self._target)
@@ -196,17 +192,16 @@ class Dataset:
             raise Fault(f"{self._rows.origin}: {self._rows.label(column)} is too large to scale")
 
     def _feature(self, column: int) -> Feature:
-        rows, content = self._rows, self._rows.frame.columns[column]
-        if column not in self._categorical and cells.is_meant_as_numbers(content):
+        rows = self._rows
+        if column not in self._categorical and cells.is_meant_as_numbers(rows, column):
             values = cells.numbers(rows, column, _SLIP_HELP)[self._training]
             gaps = np.isnan(values)
             self._require_modest(column, values)
             fill = 0.0 if gaps.all() else float(np.median(values[~gaps]))
             values[gaps] = fill
-            if self._keys["scale"] == "standard":
-                return Quantity(column, fill, *_moments(values))
-            return Quantity(column, fill, float(values.min()), float(np.ptp(values)))
-        as_text = not cells.holds_numbers(content)
+            scale = _moments(values) if self._keys["scale"] == "standard" else (0.0, 1.0)
+            return Quantity(column, fill, *scale)
+        as_text = not cells.holds_numbers(rows, column)
         counts = read_levels(rows, column, as_text=as_text).counts(self._training)
         if len(counts) > max(_FEW_VALUES, len(self._training) // 2):
             note(
@@ -216,23 +211,23 @@ class Dataset:
         self._tell_lookalikes(column, counts)
         return Category(column, _commonest(counts, _MOST_CATEGORIES, rows.label(column)))
 
-    def _scaled(self, features: list[Feature]) -> list[Feature]:
-        """Gives all quantities one scale, unless each has its own. They come with their ranges."""
-        quantities = [each for each in features if isinstance(each, Quantity)]
-        if self._keys["scale"] == "standard" or not quantities:
-            return features
-        least, size = 0.0, 1.0
-        if self._keys["scale"] == "range":
-            least = min(each.centre for each in quantities)
-            size = max(each.centre + each.spread for each in quantities) - least or 1.0
+    def _in_one_range(self, features: list[Feature]) -> list[Feature]:
+        ends = []
+        for each in features:
+            if isinstance(each, Quantity):
+                values = np.append(
+                    cells.numbers(self._rows, each.column)[self._training], each.fill
+                )
+                ends += [float(np.nanmin(values)), float(np.nanmax(values))]
+        least = min(ends, default=0.0)
+        size = max(ends, default=0.0) - least or 1.0
         return [
             Quantity(each.column, each.fill, least, size) if isinstance(each, Quantity) else each
             for each in features
         ]
 
     def _vocabulary(self) -> list[Level]:
-        columns = self._rows.frame.columns
-        as_text = not all(cells.holds_numbers(columns[column]) for column in self._features)
+        as_text = not all(cells.holds_numbers(self._rows, column) for column in self._features)
         counts: Counter[Level] = Counter()
         for column in self._features:
             counts += read_levels(self._rows, column, as_text=as_text).counts(self._training)
@@ -255,15 +250,13 @@ class Dataset:
         """Equal for equal cells in the columns that are used, however the file spells them."""
         digest = hashlib.sha256()
         for column in (*self._features, self._target):
-            content = self._rows.frame.columns[column]
             role = [column, self._rows.frame.names[column], column in self._categorical]
             digest.update(json.dumps(role).encode())
-            if cells.holds_numbers(content):
+            if cells.holds_numbers(self._rows, column):
                 values = np.nan_to_num(cells.numbers(self._rows, column) + 0.0, nan=np.inf)
             else:
-                levels = cells.text_levels(
-                    content, [""] if column == self._target else cells.GAP_WORDS
-                )
+                gaps = [""] if column == self._target else cells.GAP_WORDS
+                levels = cells.text_levels(self._rows.frame.columns[column], gaps)
                 known = cells.in_order({*levels.levels})
                 digest.update(json.dumps(known).encode())
                 values = levels.positions(known)

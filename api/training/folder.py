@@ -66,6 +66,8 @@ def write_file(path: Path, content: bytes) -> None:
 
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
+        if not os.fspath(path):
+            raise Fault("the name of the run folder is empty")
         self.path = Path(path)
 
     def has(self, name: str) -> bool:

@@ -88,7 +88,7 @@ _EPSILON = Number(above=0, default=1e-8)
 _ADAM = {"beta1": _share(0.9), "beta2": _share(0.999), "epsilon": _EPSILON}
 _WARMUP = Whole(0, doc="The rate rises from 0 over so many steps.", default=0)
 
-_DATA = {
+DATA_KEYS = {
     "path": Text(doc="The table, relative to this file.", default=None),
     "target": _column(doc="The column to predict.", default=None),
     "drop": ListOf(_column(), "columns", doc="Columns to leave out.", default=[]),
@@ -174,7 +174,7 @@ TRAIN_KEYS = {
 
 CONFIG = Table(
     {
-        "data": Table(_DATA, default={}),
+        "data": Table(DATA_KEYS, default={}),
         "model": Table({"layers": ListOf(_LAYER, "layers", 1)}),
         "train": Table(TRAIN_KEYS, default={}),
         "runtime": _RuntimeSettings(doc="The runtime's settings.", default={}),

@@ -47,8 +47,8 @@ def load_model(folder: str | os.PathLike[str], config: Config | None = None) -> 
     """
     if not isinstance(config, Config | None):
         raise TypeError("config is a Config; make one with Config.from_dict or from_file")
-    run = RunFolder(folder)
     with reporting_faults():
+        run = RunFolder(folder)
         record = run.record()
         best = run.checkpoint(BEST, record)
         if best is None:

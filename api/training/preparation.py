@@ -128,6 +128,8 @@ class Preparation:
             place = {name: at for at, name in enumerate(rows.names or ())}
             if {implied[column] for column in columns} <= place.keys() <= {*implied}:
                 return [place[implied[column]] for column in columns]
+        if self.names and rows.is_file:
+            note(f"{rows.origin} has no header, so its columns must be in the order of training")
         width, target = rows.frame.shape[1], self.target.column
         if width == self.columns:
             return columns

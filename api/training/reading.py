@@ -7,7 +7,8 @@ import os
 import sys
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, contextmanager
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from ..instructions.formats.catalog import format_by_extension
 from ..instructions.formats.options import SIDECAR_SUFFIX, Options
 from ..instructions.formats.reading import read_value
 from ..instructions.frame import CellType, Column, Frame
+from ..instructions.frame_casts import BadCell
 from ..instructions.sparsity import dense
 from ..instructions.values import Dense, kind_of
 from ..lang.errors import Fault, count_of
@@ -36,7 +38,8 @@ READ_OPTIONS = {
 }
 
 
-class Rows(NamedTuple):
+@dataclass(frozen=True)
+class Rows:
     frame: Frame
     #: What messages call them.
     origin: str
@@ -44,6 +47,8 @@ class Rows(NamedTuple):
     is_file: bool = False
     #: Of one row, if they came as an array of three or four axes.
     shape: tuple[int, ...] | None = None
+    #: The columns that have been read as numbers, or the cell that stood in the way.
+    parsed: dict[int, Dense | BadCell] = field(default_factory=dict)
 
     @property
     def names(self) -> list[str] | None:
@@ -106,7 +111,7 @@ def rows_with_target(features: Any, target: Any, keys: Mapping[str, Any]) -> Row
     if leaked := {keys.get("target"), name} & {*(rows.names or ())}:
         raise Fault(f"X has the column {leaked.pop()!r}, which is the target", "leave it out of X")
     frame = Frame([*rows.frame.columns, *last.columns], rows.names and [*rows.names, name])
-    return rows._replace(frame=frame, is_file=False)
+    return Rows(frame, rows.origin, shape=rows.shape)
 
 
 def _from_file(path: str, keys: Mapping[str, Any], names: Collection[str]) -> Frame:

@@ -1,9 +1,13 @@
+import copy
 import json
+import math
 import tomllib
 
 import jsonschema
 import pytest
 import tomli_w
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import dmlrt
 from dmlrt.cli import main
@@ -38,6 +42,7 @@ AGAINST_THE_SCHEMA = [
     ("epochs", "epoch", 14, "did you mean 'epochs'?"),
     ("[train]", "[trian]", 12, "did you mean 'train'?"),
     ("[data]", "epochs = 3\n[data]", 1, "did you mean 'train.epochs'?"),
+    ("epochs = 1", "lr = 1", 14, "did you mean 'optimizer.lr'?"),
     ("epochs = 1", 'epochs = "1"', 14, "without quotes"),
     ("epochs = 1", "epochs = 0", 14, "train.epochs must be a whole number from 1, but is 0"),
     ("epochs = 1", "epochs = true", 14, "but is true"),
@@ -132,16 +137,16 @@ def test_set_reaches_any_key_and_the_runtime():
         ("model.layers.2.units", 3),
         ("gpu.free", "eager"),
     ]
-    given = config()
-    values = TrainingConfig(given, changes).values
+    base = config()
+    values = TrainingConfig(base, changes).values
     assert values["train"]["schedule"] == {"type": "constant", "warmup": 5}
     assert [layer["units"] for layer in values["model"]["layers"]] == [2, 3]
     assert values["runtime"]["gpu.free"] == "eager"
-    assert given == config()
+    assert base == config()
     with pytest.raises(dmlrt.DMLError, match=r"(?s)in --set seed.*did you mean 'train.seed'"):
-        TrainingConfig(given, [("seed", 1)])
+        TrainingConfig(base, [("seed", 1)])
     with pytest.raises(dmlrt.DMLError, match="there is no item 3"):
-        TrainingConfig(given, [("model.layers.3.units", 1)])
+        TrainingConfig(base, [("model.layers.3.units", 1)])
 
 
 def test_filling_in_defaults_twice_changes_nothing():
@@ -159,3 +164,47 @@ def test_keys_are_found_however_toml_spells_them():
     assert ("b",) not in lines
     assert (lines["m", "l", 0, "u"], lines["m", "l", 1, "u"]) == (4, 6)
     assert lines["m", "l", 1, "n.o", "p", "q", 1, 0, "r"] == 9
+
+
+ODD = st.sampled_from(
+    [
+        0,
+        -1,
+        1,
+        2,
+        3,
+        0.5,
+        10**30,
+        math.inf,
+        True,
+        "",
+        "kind",
+        "lstm",
+        "a\0",
+        [],
+        [1],
+        [[]],
+        {},
+        {"type": []},
+    ]
+)
+
+
+@settings(max_examples=150, deadline=None, derandomize=True, database=None)
+@given(st.data())
+def test_any_value_at_any_key_trains_or_is_refused_clearly(data):
+    def places(holder):
+        for key in holder if isinstance(holder, dict) else range(len(holder)):
+            yield holder, key
+            yield from places(holder[key]) if isinstance(holder[key], dict | list) else ()
+
+    layers = [{"type": "gru", "hidden": 2, "steps": 1}, "batch_norm", "dense"]
+    values = TrainingConfig(config(layers, {"drop": [5]}, epochs=1, batch_size=64)).values
+    holder, key = data.draw(
+        st.sampled_from([each for each in places(values) if each[1] != "runtime"])
+    )
+    holder[key] = copy.deepcopy(data.draw(ODD))
+    try:
+        assert dmlrt.train(values, fruit(20), progress=False).history
+    except dmlrt.DMLError as error:
+        assert "internal error" not in error.message

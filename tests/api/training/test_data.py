@@ -97,6 +97,14 @@ def test_columns_that_are_only_numbered_may_be_reordered_too(names):
     pd.testing.assert_frame_equal(model.predict(table[names[1::-1]]), model.predict(table))
 
 
+def test_predict_can_be_told_how_to_read(run, tmp_path, capsys):
+    (data := tmp_path / "new.csv").write_text("size:colour:age\n3:red:-\n")
+    rows = predicted(run, data, tmp_path, "--set", "data.sep=:", "--set", 'data.missing=["-"]')
+    assert [row[0] for row in rows] == ["prediction", "berry"]
+    assert main(["predict", str(run), str(data), "--out", "x", "--set", "data.heder=true"]) == 1
+    assert "did you mean 'header'?" in capsys.readouterr().err
+
+
 def test_results_are_of_the_kind_that_came_in(run):
     model, new = dmlrt.load_model(run), fruit(5)
     labels = list(model.predict(new)["prediction"])

@@ -184,16 +184,17 @@ def test_a_run_moves_between_the_devices_and_is_replayed(any_gpu, tmp_path, caps
     on_gpu = {"device": "gpu", "gpu.force": True, "gpu.deterministic": True, "optimize": True}
 
     def settings(epochs, runtime=()):
-        return config(LAYERS[2:], runtime=runtime, epochs=epochs, batch_size=5, optimizer="sgd")
+        return config(LAYERS[2:], runtime=runtime, epochs=epochs, batch_size=2, optimizer="sgd")
 
     train(tmp_path / "moved", settings(1))
-    there = dmlrt.train(settings(5, on_gpu), fruit(), out=tmp_path / "moved", resume=True)
-    rounds, graphs = re.search(r"(\d+) rounds replayed by (\d+)", capsys.readouterr().out).groups()
-    assert int(rounds) > 40 and int(graphs) < 10
+    there = dmlrt.train(settings(4, on_gpu), fruit(), out=tmp_path / "moved", resume=True)
+    said = capsys.readouterr().out
+    rounds, graphs = re.search(r"(\d+) rounds replayed by (\d+)", said).groups()
+    assert int(rounds) > 40 and int(graphs) < 10, said
     here = dmlrt.load_model(tmp_path / "moved")
     np.testing.assert_allclose(*(m.predict(fruit()).iloc[:, 1:] for m in (there, here)), atol=1e-12)
-    train(tmp_path / "moved", settings(6), resume=True)
-    train(tmp_path / "stayed", settings(6))
+    train(tmp_path / "moved", settings(5), resume=True)
+    train(tmp_path / "stayed", settings(5))
     for name, matrix in matrices(tmp_path / "stayed").items():
         np.testing.assert_allclose(matrices(tmp_path / "moved")[name], matrix, atol=1e-12)
 
