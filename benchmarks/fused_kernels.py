@@ -1,4 +1,6 @@
-"""Times lines that the CPU fuses, beside the same lines unfused, which run on NumPy and SciPy.
+"""Times lines that the CPU fuses, beside the same lines unfused (`optimize = false`).
+
+Each time is the best of several prepared calls, and includes the checking of their inputs.
 
 python benchmarks/fused_kernels.py [NAME ...] [--threads N] [--precision single]
 """

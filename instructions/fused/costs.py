@@ -31,12 +31,8 @@ def suits_builtin_better(group: Group) -> bool:
     node = group.nodes[0]
     if len(group.nodes) > 1 or node.role not in PRODUCTS:
         return False
-    is_of_column = (node.shape or (1, 1))[1] == 1
-    return (
-        is_sparse_at(group, places_read(node)[0])
-        or not is_of_column
-        or group.cols > _WIDEST_PRODUCT
-    )
+    is_narrow = (node.shape or (1, 1))[1] == 1 and group.cols <= _WIDEST_PRODUCT
+    return not is_narrow or is_sparse_at(group, places_read(node)[0])
 
 
 def _suits(group: Group, node: Node) -> bool:
@@ -53,9 +49,8 @@ def _suits(group: Group, node: Node) -> bool:
         return cols <= _WIDEST_PRODUCT and not (is_cross and depth * cols > _MOST_CELLS_OF_COLUMN)
     narrow = min(depth, cols) if is_cross else cols
     most = _MOST_CELLS_OF_CROSS_PRODUCT if is_cross else _MOST_CELLS_OF_FACTOR
-    return narrow <= _WIDEST_PRODUCT and depth * cols <= (
-        most if narrow > 1 else _MOST_CELLS_OF_COLUMN
-    )
+    fits_cache = depth * cols <= (most if narrow > 1 else _MOST_CELLS_OF_COLUMN)
+    return narrow <= _WIDEST_PRODUCT and fits_cache
 
 
 def dense_work(group: Group) -> float:

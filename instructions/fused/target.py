@@ -47,7 +47,7 @@ class _HostKernel:
 
     def __init__(self, group: Group, reuse: bool) -> None:
         self._reuse = reuse
-        self._account = _account(flattened(group) or group)
+        self._account, self._family = _accounts(flattened(group) or group)
         self._work = costs.dense_work(group)
         self._saving = costs.saving(group, self._work)
         forms = list(enumerate(group.inputs))
@@ -69,7 +69,7 @@ class _HostKernel:
                 return NotImplemented
             work += work_of_cell * S.nnz
             saving = costs.saving(self._group, work)
-        if not session.native.pays(self._account, saving):
+        if not session.native.pays(self._account, saving, self._family):
             return NotImplemented
         if not self._are_as_planned(operands, dtype):
             return NotImplemented
@@ -128,9 +128,10 @@ def _has_whole_rows(X: Any) -> bool:
     return bool(X.strides[1] == X.itemsize and X.strides[0] % X.itemsize == 0)
 
 
-def _account(group: Group) -> str:
-    """The same for groups that would share a kernel, or nearly."""
+def _accounts(group: Group) -> tuple[str, str]:
+    """What groups that share a kernel have in common, and what those of any widths do."""
     widest = group.cols if has_products(group) else WIDEST_UNROLLED + 1
     widths = [min(width_of(group, place), widest) for place in range(len(group.inputs))]
     calls = [(node.builtin.name, places_read(node)) for node in group.nodes]
-    return repr((widths, calls, group.outputs))
+    family = repr((calls, group.outputs))
+    return f"{widths} {family}", family

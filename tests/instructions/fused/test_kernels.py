@@ -9,7 +9,7 @@ import scipy.sparse
 import dmlrt
 from dmlrt.instructions.cell_functions import CELL_FUNCTIONS
 from dmlrt.instructions.fused.target import HostTarget
-from dmlrt.instructions.registry import builtin_table
+from dmlrt.instructions.registry import import_all_builtins
 
 RANDOM = np.random.default_rng(3)
 SPECIAL = [0, -0.0, 1, -1, 0.5, -2.5, 2, 3, 7.3, 1e-30, 3e9, -1e30, np.inf, -np.inf, np.nan]
@@ -64,7 +64,7 @@ def check(expressions, inputs, start="", precision="double", declines=False, flo
 
 
 def cell_calls():
-    dict(builtin_table())  # which loads every declaration
+    import_all_builtins()
     for function in CELL_FUNCTIONS.values():
         name, operands = function.name, ["X", "Y", "Z"][: function.arity]
         if name == "replace":

@@ -112,6 +112,13 @@ def test_a_kernel_pays_once_its_savings_add_up():
     assert Policy("at once").pays("kernel", 0) and not Policy("never").pays("kernel", 1e12)
 
 
+def test_a_kernel_for_ever_new_sizes_must_save_more_and_more():
+    policy = Policy()
+    assert sum(policy.pays(size, 40e6, "family") for size in range(100)) == 4
+    assert policy.pays(0, 1, "family") and policy.pays("large", 1e9, "family")
+    assert policy.pays("other", 40e6, "other family")
+
+
 def test_the_runs_of_a_parfor_do_not_see_each_other():
     policy = Policy()
     first, second = policy.branch(2), policy.branch(2)
