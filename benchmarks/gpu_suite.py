@@ -37,9 +37,10 @@ KERNEL_TESTS = [
     "tests/instructions/gpu/test_fused.py",
     "tests/gpu/test_reordering.py",
     "tests/runtime/test_replay.py::test_an_error_keeps_its_place_and_its_order_among_prints",
+    "tests/gpu/test_rnn_kernels.py",
     "tests/gpu/test_rnn_algorithm.py::test_digests_are_alike_on_both_devices",
 ]
-# Our kernels of the recurrent layers run only between cuDNN's, whose races are not ours to judge.
+# Here our kernels run between cuDNN's, whose races are not ours to judge.
 RECURRENT_TESTS = [
     "tests/instructions/test_recurrent.py::test_lstm_and_its_gradients",
     "tests/gpu/test_rnn_algorithm.py::test_results_and_gradients_are_right",
@@ -49,7 +50,8 @@ RECURRENT_TESTS = [
 
 def sanitized(tool, tests):
     sanitizer = f"compute-sanitizer --tool {tool} --error-exitcode 1 --report-api-errors no".split()
-    chosen = ["-p", "support.tight_memory", "-k", "not cudnn and not cupy and not billion"]
+    left_out = "cudnn or cupy or billion or many_sizes"
+    chosen = ["-p", "support.tight_memory", "-k", f"not ({left_out})"]
     return [*sanitizer, *PYTEST, *chosen, *tests]
 
 
@@ -67,6 +69,7 @@ BENCHMARKS["gpu_steps"] = [sys.executable, "benchmarks/gpu_steps.py"]
 BENCHMARKS["gpu_process"] = [sys.executable, "benchmarks/gpu_process.py"]
 BENCHMARKS["gpu_workloads"] = [sys.executable, "benchmarks/gpu_workloads.py"]
 BENCHMARKS["grad_step"] = [sys.executable, "benchmarks/grad_step.py", "--device", "gpu"]
+BENCHMARKS["rnn_kernels"] = [sys.executable, "benchmarks/rnn_kernels.py"]
 PARTS = CHECKS | BENCHMARKS
 
 

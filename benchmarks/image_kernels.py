@@ -1,4 +1,4 @@
-"""Our convolution beside cuDNN's best, and our interpolate_backward beside PyTorch's.
+"""Our best convolution beside cuDNN's best, and our interpolate_backward beside PyTorch's.
 
     python benchmarks/image_kernels.py
 
@@ -22,6 +22,7 @@ from dmlrt.gpu import (
     ImplicitConvolution,
     ResizeAlgorithm,
     ResizeSpec,
+    TensorConvolution,
 )
 from dmlrt.gpu.exchange import take
 from dmlrt.gpu.images.specs import DIRECTIONS
@@ -71,15 +72,18 @@ def convolutions(gpu):
         operands = [arrays["xwy".index(role)] for role in DIRECTIONS[direction][:2]]
         peer = functools.partial(peer_convolution, spec, direction)
         expected = peer(*(array.double() for array in arrays))
-        with ImplicitConvolution(gpu, spec, direction) as algorithm:
-            ours = time_and_error(gpu, algorithm.run, operands, expected)
+        ours = []
+        for kind in (ImplicitConvolution, TensorConvolution):
+            with kind(gpu, spec, direction) as algorithm:
+                if algorithm.is_available():
+                    ours.append(time_and_error(gpu, algorithm.run, operands, expected))
         theirs = {"through PyTorch": peer_figures(gpu, functools.partial(peer, *arrays), expected)}
         for method in CudnnConvolution.methods(direction):
             with CudnnConvolution(gpu, spec, direction, method) as algorithm:
                 if algorithm.is_available():
                     theirs[method] = time_and_error(gpu, algorithm.run, operands, expected)
         best = min(theirs, key=theirs.get)
-        report(gpu, f"{direction}, {layer}", ours, theirs[best], f"cuDNN {best}")
+        report(gpu, f"{direction}, {layer}", min(ours), theirs[best], f"cuDNN {best}")
 
 
 def peer_figures(gpu, call, expected):

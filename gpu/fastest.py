@@ -70,7 +70,7 @@ def ranked(
             try:
                 with trial(rival) as work:
                     to_beat = min(times.values(), default=math.inf)
-                    times[rival] = _time(gpu, work, to_beat) if work else math.inf
+                    times[rival] = device_milliseconds(gpu, work, to_beat) if work else math.inf
             except NotSupported:
                 times[rival] = math.inf
             except OutOfDeviceMemory:
@@ -80,7 +80,9 @@ def ranked(
     return sorted(rivals, key=lambda rival: times.get(rival, math.inf))
 
 
-def _time(gpu: GPUContext, work: Callable[[], object], to_beat: float) -> float:
+def device_milliseconds(
+    gpu: GPUContext, work: Callable[[], object], to_beat: float = math.inf
+) -> float:
     """The card's own time, as in a graph: it is kept waiting until the host has issued it all."""
     work()  # loads its code
     start = time.perf_counter()

@@ -150,7 +150,7 @@ def bias(gpu: GPUContext, x: DeviceArray, b: DeviceArray, multiplies: bool) -> D
     if x.size:
         sizes = {"CHANNELS": b.size, "PIXELS": x.shape[1] // b.size, "NUMBER": number_type(x.size)}
         gap = -(-x.size // _BIAS_CELLS)
-        gpu.kernel(_BIAS, **sizes).over(gap, y, x, b, multiplies, x.size, gap)
+        gpu.kernel(_BIAS, None, **sizes).over(gap, y, x, b, multiplies, x.size, gap)
     return y
 
 

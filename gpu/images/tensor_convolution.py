@@ -89,6 +89,11 @@ class TensorConvolution(ConvolutionAlgorithm):
             and all(axis.size + 2 * axis.padding < _LONGEST_REACH for axis in spec.axes)
         )
 
+    @staticmethod
+    def should_win(spec: ConvolutionSpec, direction: str) -> bool:
+        """Without timing: whether the product fills its tiles."""
+        return min(_product_sizes(spec, direction)) >= _DEPTH
+
     def is_available(self) -> bool:
         return super().is_available() and self._kernel is not None
 

@@ -6,6 +6,7 @@ import ctypes
 import struct
 from ctypes import c_int
 
+from ..errors import LibraryError
 from .driver import Driver
 from .library import Prototype
 
@@ -19,6 +20,8 @@ _MOST_SHARED_BYTES = 97
 _DYNAMIC_SHARED_BYTES, _LARGE_CLUSTERS = 8, 14
 _CLUSTER_SIZE = 4
 _PORTABLE_BLOCKS = 8
+# An invalid value, no support, and an invalid cluster size.
+_REFUSALS = (1, 801, 912)
 
 # Note [Mail]. A block sends a value into another's shared memory, and the same instruction counts
 # its bytes on a barrier there. The receiver waits until all that it expects has come. Unlike the
@@ -110,14 +113,19 @@ def allow(driver: Driver, function: int, shared_bytes: int, blocks: int = 1) -> 
         driver.call(_SET_ATTRIBUTE, function, _LARGE_CLUSTERS, 1)
 
 
-def clusters_at_once(
-    driver: Driver, function: int, blocks: int, threads: int, shared_bytes: int
-) -> int:
-    """How many clusters of this kernel the card runs side by side. 0 if not even one fits."""
-    allow(driver, function, shared_bytes, blocks)
+def clusters_at_once(driver: Driver, function: int, blocks: int) -> int:
+    """How many clusters run side by side if each block fills a processor. 0 if not even one."""
+    if driver.capability < CAPABILITY:
+        return 0
+    shared_bytes, count = most_shared_bytes(driver), c_int()
+    # A CUlaunchAttribute, and the CUlaunchConfig that points to it.
     size = ctypes.create_string_buffer(struct.pack("I4x3I52x", _CLUSTER_SIZE, blocks, 1, 1))
-    shape = blocks, 1, 1, threads, 1, 1, shared_bytes
+    shape = blocks, 1, 1, 32, 1, 1, shared_bytes
     config = struct.pack("7IPPI4x", *shape, driver.stream, ctypes.addressof(size), 1)
-    count = c_int()
-    driver.call(_ACTIVE_CLUSTERS, count, function, ctypes.create_string_buffer(config))
+    try:
+        allow(driver, function, shared_bytes, blocks)
+        driver.call(_ACTIVE_CLUSTERS, count, function, ctypes.create_string_buffer(config))
+    except LibraryError as refusal:
+        if refusal.status not in _REFUSALS:
+            raise
     return count.value

@@ -127,7 +127,7 @@ class RnnAlgorithm(Owner):
             self._weight_shapes = None
             self._release_copies()
             if foreign and self._training and network.keeps_arguments:
-                weights, *given = (array and self._copy(array) for array in (weights, *given))
+                weights, *given = map(self._copy, (weights, *given))
             network.forward(Matrices(*given), weights, results, self._seed, workspace)
             if isinstance(self._seed, int):
                 self._seed += _SEED_STRIDE
@@ -190,6 +190,8 @@ class RnnAlgorithm(Owner):
         return self._network
 
     def _copy(self, array: Any) -> Any:
+        if array is None:
+            return None
         self._copies.append(copy(self._gpu, array, array.dtype, "reserve"))
         return self._copies[-1]
 

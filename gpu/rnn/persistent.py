@@ -22,13 +22,10 @@ _IDLE = Kernel("idle", "KERNEL idle(int unused) {}")
 def card_of(gpu: GPUContext) -> Card:
     driver = gpu.driver
     shared_bytes = hopper.most_shared_bytes(driver)
-    at_once = {1: driver.processors} if driver.capability >= _FIRST_WITH_FETCHES else {}
-    if driver.capability >= hopper.CAPABILITY:
-        idle = gpu.kernel(_IDLE).function
-        for blocks in CLUSTER_SIZES[1:]:
-            if count := hopper.clusters_at_once(driver, idle, blocks, 32, shared_bytes):
-                at_once[blocks] = count
-    return Card(at_once, shared_bytes, driver.capability == hopper.CAPABILITY)
+    at_once = [driver.processors * (driver.capability >= _FIRST_WITH_FETCHES)]
+    for blocks in CLUSTER_SIZES[1:]:
+        at_once.append(hopper.clusters_at_once(driver, gpu.kernel(_IDLE).function, blocks))
+    return Card(tuple(at_once), shared_bytes, driver.capability == hopper.CAPABILITY)
 
 
 class PersistentSteps:

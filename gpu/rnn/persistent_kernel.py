@@ -55,15 +55,23 @@ struct Product {
     lane = threadIdx.x % 32, slice = threadIdx.x / COLUMNS;
     first_column = threadIdx.x % COLUMNS - lane;
     first_k = slice * CHUNKS * CHUNK + (TENSOR ? lane % 4 : lane / (32 / SPREAD)) * VECTOR;
+    // Where the depth runs along the stored rows, lanes lie far apart, and so each load counts.
+    constexpr bool RUNS = STACKED == BACKWARD && HIDDEN % VECTOR == 0 && UNITS % VECTOR == 0;
+    if (RUNS && (index_t)matrix % sizeof(Vector) == 0) load_in<RUNS>(matrix, block);
+    else load_in<false>(matrix, block);
+  }
+  template <bool VECTORS> __device__ void load_in(const T* __restrict__ matrix, int block) {
     UNROLLED(j, SPREAD) {
       const Line across = BACKWARD ? source<COLUMNS>(column(j)) : gate<COLUMNS>(column(j), block);
       const T* line = matrix + across.offset;
       UNROLLED(chunk, CHUNKS) {
-        Vector weights;
-        UNROLLED(v, VECTOR) {
+        Vector weights = {};
+        UNROLLED(v, VECTORS ? 1 : VECTOR) {
           const int k = first_k + chunk * CHUNK + v;
           const Line down = BACKWARD ? gate<DEPTH>(k, block) : source<DEPTH>(k);
-          weights.of[v] = across.exists && down.exists ? line[down.offset] : T(0);
+          if (!across.exists || !down.exists) continue;
+          if (VECTORS) weights = *(const Vector*)&line[down.offset];
+          else weights.of[v] = line[down.offset];
         }
         if (chunk < HELD) held[chunk % HELD][j] = weights;
         else stored[((chunk - HELD) * SPREAD + j) * MULTIPLIERS] = weights;

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 CLUSTER_SIZES = (1, 2, 4, 8, 16)
@@ -20,8 +21,8 @@ _MOST_PLANS, _WITHIN_REACH = 4, 1.15
 
 
 class Card(NamedTuple):
-    #: By their number of blocks, the clusters that run side by side, one block to a processor.
-    clusters: Mapping[int, int]
+    #: For each of `CLUSTER_SIZES`, the clusters that run side by side, one block to a processor.
+    clusters: tuple[int, ...]
     shared_bytes: int
     #: Whether its tensor cores multiply doubles in tiles of 16 x 8 x 8.
     tensor_doubles: bool
@@ -126,29 +127,33 @@ class Tiles:
         return plan.groups * (multiply + units) + (plan.blocks > 1) * mail
 
 
+@functools.lru_cache(maxsize=256)
 def launch_plans(
     card: Card, gates: int, hidden: int, itemsize: int, batch: int, directions: int
-) -> list[LaunchPlan]:
-    """The few that are worth timing, the most promising first. None if the layer is too large."""
+) -> tuple[LaunchPlan, ...]:
+    """The few that are worth timing, the most promising first. Empty for too large a layer."""
+    at_once = {size: n for size, n in zip(CLUSTER_SIZES, card.clusters, strict=True) if n}
     clocks = {}
-    for plan in _plans(card, itemsize, batch, directions):
+    for plan in _plans(at_once, card.tensor_doubles and itemsize == 8, batch, directions):
         passes = [Tiles(plan, gates, hidden, itemsize, backward) for backward in (False, True)]
         if plan.blocks <= hidden and all(tiles.fits(card) for tiles in passes):
-            waves = _pieces(directions * plan.clusters(batch), card.clusters[plan.blocks])
+            waves = _pieces(directions * plan.clusters(batch), at_once[plan.blocks])
             clocks[plan] = waves * (_START_CLOCKS + sum(tiles.clocks for tiles in passes))
     # Plans that differ only within a block differ little.
     unlike: dict[tuple[int, ...], LaunchPlan] = {}
     for plan in sorted(clocks, key=clocks.__getitem__):
         unlike.setdefault((plan.blocks, plan.rows, plan.groups, plan.tensor), plan)
     best = list(unlike.values())[:_MOST_PLANS]
-    return [plan for plan in best if clocks[plan] <= _WITHIN_REACH * clocks[best[0]]]
+    return tuple(plan for plan in best if clocks[plan] <= _WITHIN_REACH * clocks[best[0]])
 
 
-def _plans(card: Card, itemsize: int, batch: int, directions: int) -> Iterator[LaunchPlan]:
+def _plans(
+    clusters: dict[int, int], has_tensor: bool, batch: int, directions: int
+) -> Iterator[LaunchPlan]:
     products = [(2, False), (4, False), (8, False)]
-    if card.tensor_doubles and itemsize == 8:
+    if has_tensor:
         products.append((4, True))
-    for blocks, at_once in card.clusters.items():
+    for blocks, at_once in clusters.items():
         for groups in (1, 2, 3) if blocks > 1 else (1,):
             # Rows that share the batch evenly in one wave or a few, or any that suit many waves.
             shares = (_pieces(batch, max(waves * at_once // directions, 1)) for waves in (1, 2, 3))

@@ -90,10 +90,10 @@ class _Pass(NamedTuple):
         return [self.X, *weights, self.h0, self.c0]
 
     def _key(self) -> object:
-        settings = [each.cell if type(each) is DeviceScalar else each for each in self.call]
-        return [
-            each.stamp if type(each) is DeviceArray else each for each in settings + self._arrays()
-        ]
+        """In a graph, the seed and the lengths are on the device too."""
+        parts: list[Any] = [*self.call, *self._arrays()]
+        parts = [each.cell if type(each) is DeviceScalar else each for each in parts]
+        return [each.stamp if type(each) is DeviceArray else each for each in parts]
 
 
 class _Ticket(list[DeviceArray]):

@@ -163,7 +163,7 @@ def later_methods_are_faster(monkeypatch, tmp_path):
         timed.append(rival.name)
         return 1 / (1 + rival.workspace_bytes)
 
-    monkeypatch.setattr("dmlrt.gpu.fastest._time", time)
+    monkeypatch.setattr("dmlrt.gpu.fastest.device_milliseconds", time)
     monkeypatch.setattr("dmlrt.gpu.fastest._LEAST_TIMED", 0)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     return timed

@@ -121,16 +121,22 @@ def test_a_family_that_cannot_serve_names_the_setting(fake):
         RnnAlgorithm(gpu, RnnSpec("gru", 1, 1), 1, 70_000)
 
 
-@pytest.mark.parametrize(
-    ("capability", "clusters"), [((7, 5), []), ((8, 0), [1]), ((12, 0), [1, 2, 4, 8, 16])]
-)
+@pytest.mark.parametrize(("capability", "clusters"), [((7, 5), 0), ((8, 0), 1), ((12, 0), 5)])
 def test_other_cards_get_only_what_they_have(fake, capability, clusters):
     with GPUContext() as gpu:
         gpu.driver.capability = capability
         card = card_of(gpu)
-    assert (list(card.clusters), card.tensor_doubles) == (clusters, False)
+    assert (np.count_nonzero(card.clusters), card.tensor_doubles) == (clusters, False)
     small, large = (launch_plans(card, 4, hidden, 8, batch=64, directions=1) for hidden in (9, 200))
-    assert (bool(small), bool(large)) == (1 in clusters, 16 in clusters)
+    assert (bool(small), bool(large)) == (clusters > 0, clusters > 1)
+
+
+def test_a_cluster_size_that_the_driver_refuses_is_left_out(fake):
+    with GPUContext() as gpu:
+        card_of(gpu)
+        fake.fail_call(2 + 4 * 4 + 1, status=912)
+        assert card_of(gpu).clusters == (2, 2, 2, 2, 0)
+    assert fake.failed == "cuOccupancyMaxActiveClusters"
 
 
 @pytest.mark.parametrize("backward", [False, True])
