@@ -21,7 +21,7 @@ def _same(X: Value) -> Value:
 
 
 for _name, _gradient, _doc, _example in (
-    ("detach", FLAT, "`X` itself, as a constant to `grad`.", "detach(X)"),
+    ("detach", FLAT, "`X` itself, as a constant to `grad`.", "X - detach(X / 2)"),
     ("@variable", "dX = g", "`X`, as the value of another variable.", None),
     ("@step", "dX = g", "`X`, which is the outcome of a training step.", None),
 ):
