@@ -261,10 +261,9 @@ class Table(Declaration):
         return f"did you mean '{paths[0]}'?" if paths else f"its keys are {', '.join(self.keys)}"
 
     def paths_to(self, key: str) -> list[str]:
-        inner = (
-            f"{name}.{path}" for name, each in self.keys.items() for path in each.paths_to(key)
-        )
-        return [key] if key in self.keys else list(inner)
+        if key in self.keys:
+            return [key]
+        return [f"{name}.{path}" for name, each in self.keys.items() for path in each.paths_to(key)]
 
     def constraints(self) -> Json:
         required = [key for key, each in self.keys.items() if each.default is REQUIRED]
