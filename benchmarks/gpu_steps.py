@@ -83,6 +83,7 @@ def measure(cases, peers, settings):
 
         # Choices that are timed on a busy card must not be remembered, so the cache is our own.
         cache = os.environ["XDG_CACHE_HOME"] = stack.enter_context(tempfile.TemporaryDirectory())
+        os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # the processes use all cores already
         torch, title = processes(1), None
         compilers = {
             c: processes(1) for c in cases if "compiled" in peers and c[1] in FULL_PRECISIONS
