@@ -64,25 +64,24 @@ class TrainingConfig:
             raise self._error([problem]) from None
 
     def _is_overridden(self, path: KeyPath) -> bool:
-        return any(
-            path[: len(each)] == each or each[: len(path)] == path for each in self._overridden
-        )
+        return any(path[: len(each)] == each for each in self._overridden)
 
     def _error(self, problems: Sequence[Problem]) -> DMLError:
         places = key_places(self._source) if self._source else {}
 
         def place(problem: Problem) -> Span | None:
             path = problem.path
-            if any(path[: len(each)] == each for each in self._overridden):
+            if self._is_overridden(path):
                 return None
             known = (path[:length] for length in range(len(path), 0, -1))
             return next((places[each] for each in known if each in places), None)
 
-        first, *others = sorted(
-            problems, key=lambda each: span.start if (span := place(each)) else 0
-        )
+        def position(problem: Problem) -> int:
+            return span.start if (span := place(problem)) else 0
+
+        first, *others = sorted(problems, key=position)
         notes = []
-        if place(first) is None and self._overridden and self._is_overridden(first.path):
+        if self._is_overridden(first.path):
             notes.append(f"in --set {key_text(first.path)}")
         elif place(first) is None and self._source:
             notes.append(f"in {self._source.name}")
@@ -109,9 +108,7 @@ def _with_value(holder: Any, path: KeyPath, value: Any, key: str) -> Any:
             raise error_at(None, f"--set {key}: there is no item {first + 1}", "they count from 1")
         return [*holder[:first], _with_value(holder[first], rest, value, key), *holder[first + 1 :]]
     if not isinstance(holder, Mapping):
-        holder = {}
-    inner = holder.get(first)
+        holder = {"type": holder} if isinstance(holder, str) else {}
     declared = TRAIN_KEYS.get(first)
-    if rest and isinstance(declared, Typed) and not isinstance(inner, Mapping):
-        inner = {"type": inner or declared.default}
+    inner = holder.get(first, declared.default if isinstance(declared, Typed) else None)
     return {**holder, first: _with_value(inner, rest, value, key)}

@@ -50,9 +50,8 @@ def _initialise(layer: Layer, seed: int) -> list[str]:
 
 def _apply(layer: Layer, seed: str, *, training: bool) -> list[str]:
     calls = layer.calls
-    lines = [
-        f"# {layer.name}: {shape_text(layer.input)} to {shape_text(calls.output)}".replace("×", "x")
-    ]
+    sizes = f"{shape_text(layer.input)} to {shape_text(calls.output)}".replace("×", "x")
+    lines = [f"# {layer.name}: {sizes}"]
     results = [*calls.passed_over, "H", *map(layer.variable, calls.statistics)]
     arguments = ["H", *(f"{each}={layer.variable(each)}" for each in calls.matrices)]
     arguments += _named(calls.forward_arguments, training=training, seed=seed)
@@ -152,9 +151,8 @@ def _update(recipe: Recipe) -> list[str]:
     shared = [rate, *["step"] * method.startswith("adam"), *_named(optimizer)]
     for name, gradient in zip(recipe.trained, gradients, strict=True):
         moments = recipe.moments_of(name)
-        lines += assign(
-            [name, *moments], f"optimizers::{method}", [name, gradient, *moments, *shared]
-        )
+        arguments = [name, gradient, *moments, *shared]
+        lines += assign([name, *moments], f"optimizers::{method}", arguments)
     return lines
 
 
@@ -245,12 +243,8 @@ def training_script(recipe: Recipe, folder: str, data_file: str) -> str:
         *comment(f"X holds {listed(map(preparation.name, columns))}, encoded and scaled."),
         *comment(f"Y holds {preparation.name(target.column)!r}, {meaning}."),
     ]
-    shipped = [
-        "losses",
-        "optimizers",
-        "schedules",
-        *["clipping"] * ("clip" in recipe.config["train"]),
-    ]
+    is_clipped = "clip" in recipe.config["train"]
+    shipped = ["losses", "optimizers", "schedules"] + ["clipping"] * is_clipped
     header = f"""# `dmlrt train` made this script, and trains by calling its functions.
 # Resuming writes it anew. By itself it trains from the start, and leaves the run as it is:
 #
