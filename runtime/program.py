@@ -136,7 +136,7 @@ class Program:
         return Specialiser(region, self.engine, repeats) if is_wanted else None
 
     def hot_loop(self, function: ir.Function, loop: ir.Loop | None) -> HotLoop | None:
-        return self.watcher and self.watcher.site(function, loop)
+        return self.watcher.site(function, loop) if self.watcher else None
 
     def follows(self, function: ir.Function, statement: ir.Statement, builtin: str) -> bool:
         key = statement, builtin, len(self._generated)
