@@ -24,6 +24,9 @@ if TYPE_CHECKING:
 Arguments: TypeAlias = Mapping[Any, Any]
 FilePath: TypeAlias = str | os.PathLike[str]
 
+# What is prepared or loaded is compiled as if for this many calls.
+_MANY_CALLS = 100
+
 
 class Runtime:
     """Settings, and the GPU if they ask for one. Close it, or use it in a `with`.
@@ -142,6 +145,7 @@ class PreparedScript:
         self._entries: dict[tuple[type, ...], Entry] = {}
 
     def _check(self) -> None:
+        self._program.expected_runs = _MANY_CALLS
         self._program.script(dict.fromkeys(self._inputs, Kind.ANY), self._outputs)
 
     def __call__(self, /, **inputs: Any) -> dict[str, Any]:
@@ -171,6 +175,7 @@ class LoadedScript:
     """What `Runtime.load` gives. A function gives None, its one result, or a tuple of them."""
 
     def __init__(self, program: Program) -> None:
+        program.expected_runs = _MANY_CALLS
         program.check_functions()
         main = program.compiler.modules.main
         self._file = main.source.name

@@ -187,7 +187,7 @@ class _Writer:
             return
         self._begin(statements[0])
         inputs = _listed(self._texts(region.inputs))
-        with self._suite(f"if plan := {self._refer(specialiser.plan_for)}({inputs}):"):
+        with self._suite(f"if plan := {self._refer(specialiser.plan_for)}(s, {inputs}):"):
             self._emit(f"held = [{inputs}]")
             self._release(region.last_read())
             self._emit(f"[{_listed(self._texts(region.outputs))}] = plan.run(s, held)")

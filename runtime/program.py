@@ -51,6 +51,8 @@ class Program:
 
     def __init__(self, engine: Engine, main: Found, arguments: Mapping[str, Scalar]) -> None:
         self.engine = engine
+        #: How many runs are taken to share the cost of compiling a kernel.
+        self.expected_runs = 1
         self.lowering = engine.lowering
         self.namespace = Namespace()
         self.compiler = Compiler(

@@ -16,6 +16,7 @@ from ..lang.errors import Fault
 from .control import CURRENT
 
 if TYPE_CHECKING:
+    from .fusion.specialising import Specialiser, Tally
     from .program import Program
 
 _MAKING = threading.RLock()
@@ -29,7 +30,8 @@ class RunSession:
         self.engine = engine = program.engine
         self.dtype = engine.dtype
         self.threads = engine.threads
-        self.native = Policy(engine.native_mode)
+        self.native = Policy(engine.native_mode, program.expected_runs)
+        self.tallies: dict[Specialiser, Tally] = {}
         #: Where the last instruction ran. Placement sets it, for the statistics.
         self.last_device = "cpu"
         self.seeds = engine.seeds
@@ -44,6 +46,7 @@ class RunSession:
         worker = copy.copy(self)
         worker.threads = threads
         worker.native = self.native.branch(runs)
+        worker.tallies = {}
         worker.seeds = random.Random(self.next_seed())
         worker._held_lines = lines
         return worker

@@ -25,15 +25,15 @@ _MOST_ACCOUNTS = 4096
 
 
 class Policy:
-    """One run's accounts of what its kernels would have saved."""
+    """One run's accounts of what its kernels would have saved, in so many `runs` like it."""
 
-    def __init__(self, mode: Mode = "when it pays") -> None:
+    def __init__(self, mode: Mode = "when it pays", runs: int = 1) -> None:
         self.mode = mode
         self._saved: dict[Hashable, float] = {}
         #: The kernels that are in use, with their families.
         self._admitted: dict[Hashable, Hashable] = {}
         self._total = 0.0
-        self._weight = 1
+        self._weight = runs
 
     def pays(self, kernel: Hashable, nanoseconds: float, family: Hashable = None) -> bool:
         """Whether to use `kernel` for a call on which it saves about this long.

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from ...lang.fusion.targets import FusedKernel, Target
     from ..engine import Engine
     from ..host_kernels import Instruction
+    from ..session import RunSession
     from .plans import Plan
 
 # Planning a call costs about as much as running it on this many cells.
@@ -28,6 +29,7 @@ _CELLS_WORTH_A_PLAN = 2**17
 # Running a call on no cells at all costs about as much as this many.
 _CELLS_OF_A_CALL = 2**10
 _MOST_SHAPES = 64
+_IN_USE = -1
 _PLANS_ON_TRUST, _MOST_DOUBLINGS = 6, 5
 
 
@@ -41,39 +43,58 @@ def _form(value: Any) -> Any:
     return type(value), getattr(value, "shape", None)
 
 
+def _make_room(by_shapes: dict[Any, Any] | set[Any]) -> None:
+    if len(by_shapes) >= _MOST_SHAPES:
+        by_shapes.clear()
+
+
+class Tally:
+    """What one run has seen of a region. Whether a run uses a plan goes by this alone, because a
+    kernel may round otherwise, and what ran before or beside a run must not change its bits."""
+
+    def __init__(self) -> None:
+        self.cells: dict[Any, int] = {}
+        self.plans_used = 0
+
+
 class Specialiser:
     """One region's plans, by the types and shapes of its inputs. Any thread may call it."""
 
     def __init__(self, region: Region, engine: Engine, repeats: bool) -> None:
         self._region, self._engine, self._repeats = region, engine, repeats
         self._plans: dict[Any, Plan | None] = {}
-        self._cells_seen: dict[Any, int] = {}
-        self._plans_made = 0
+        self._too_small: set[Any] = set()
 
-    def plan_for(self, *inputs: Any) -> Plan | None:
+    def plan_for(self, session: RunSession, *inputs: Any) -> Plan | None:
         """None if the calls are to run as they are written."""
         key = tuple([each.shape if type(each) is ndarray else _form(each) for each in inputs])
-        if (plan := self._plans.get(key, self)) is not self:
-            return plan  # type: ignore[return-value]
-        if len(self._cells_seen) >= _MOST_SHAPES:
-            self._cells_seen.clear()
-            self._plans.clear()
-        cells = max((math.prod(getattr(each, "shape", ())) for each in inputs), default=0)
-        self._cells_seen[key] = seen = self._cells_seen.get(key, 0) + cells + _CELLS_OF_A_CALL
-        if seen < self._cells_worth_a_plan():
-            if not self._repeats:  # whatever a kernel saves here, it saves once in a run
-                self._plans[key] = None
+        if key in self._too_small:
             return None
-        self._plans_made += 1
-        self._plans[key] = made = self._plan(inputs)
-        return made
+        tally = session.tallies.get(self) or session.tallies.setdefault(self, Tally())
+        if tally.cells.get(key) != _IN_USE and not self._now_pays(tally, key, inputs):
+            return None
+        try:
+            return self._plans[key]
+        except KeyError:
+            _make_room(self._plans)
+            plan = self._plans[key] = self._plan(inputs)
+            return plan
 
-    def _cells_worth_a_plan(self) -> int:
+    def _now_pays(self, tally: Tally, key: Any, inputs: Sequence[Any]) -> bool:
         """Where shapes keep changing, as down a decision tree, a plan may be used only once."""
-        doublings = min(max(0, self._plans_made - _PLANS_ON_TRUST), _MOST_DOUBLINGS)
-        if self._engine.native_mode == "at once" or (self._engine.placement and not doublings):
-            return 0
-        return _CELLS_WORTH_A_PLAN << doublings
+        _make_room(tally.cells)
+        cells = max((math.prod(getattr(each, "shape", ())) for each in inputs), default=0)
+        tally.cells[key] = seen = tally.cells.get(key, 0) + cells + _CELLS_OF_A_CALL
+        doublings = min(max(0, tally.plans_used - _PLANS_ON_TRUST), _MOST_DOUBLINGS)
+        at_once = self._engine.plans_at_once or (self._engine.placement and not doublings)
+        if at_once or seen >= _CELLS_WORTH_A_PLAN << doublings:
+            tally.cells[key] = _IN_USE
+            tally.plans_used += 1
+            return True
+        if not self._repeats:
+            _make_room(self._too_small)
+            self._too_small.add(key)
+        return False
 
     def _plan(self, inputs: Sequence[Any]) -> Plan | None:
         from ...lang.fusion.operations import Operations

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ...instructions.native.errors import Unavailable
 from ...lang import ir
 
 if TYPE_CHECKING:
@@ -47,7 +48,11 @@ class Nest:
         if before_write := session.engine.lowering.before_write:
             for place in native.written:
                 before_write(inputs[place])
-        carried = native.run(session, inputs)
+        try:
+            carried = native.run(session, inputs)
+        except Unavailable:  # before any round has run
+            self._variants[key] = None
+            return None
         self.left = 0 if self._at_once else _COST_OF_ENTRY
         return carried
 

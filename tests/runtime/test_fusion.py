@@ -151,7 +151,8 @@ def test_small_matrices_are_planned_only_once_they_repeat():
     with runtime_on(target) as runtime:
         runtime._engine.native_mode = "when it pays"
         script = runtime.prepare("r = 0; for (i in 1:n) r = r + sum(v * i)", ["v", "n"], ["r"])
-        script(v=INPUTS["v"], n=20)
+        for _ in range(10):  # each run counts for itself
+            script(v=INPUTS["v"], n=20)
         assert not target.kernels
         script(v=INPUTS["v"], n=200)
     assert target.kernels == ["* sum"]
