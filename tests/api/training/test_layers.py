@@ -1,6 +1,7 @@
 """Every layer, loss, optimiser and schedule trains, and onnxruntime predicts the same."""
 
 import json
+import sys
 
 import numpy as np
 import onnx
@@ -205,3 +206,10 @@ def test_a_fault_in_a_custom_layer_is_placed_in_the_users_file(mine):
     mine["file"].write_text(MINE.replace("(X, W, b)", "(X, t(W) %*% W, b)"))
     with pytest.raises(dmlrt.DMLError, match=r"my layer\.dml:12"):
         dmlrt.train(config([mine, {"type": "dense"}]), fruit(), progress=False)
+
+
+def test_exporting_without_onnx_names_the_extra(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    monkeypatch.delitem(sys.modules, "dmlrt.training.onnx_model", raising=False)
+    with pytest.raises(dmlrt.DMLError, match=r"dmlrt\[onnx\]"):
+        dmlrt.train(config(epochs=1), fruit(), progress=False).export_onnx(tmp_path / "model.onnx")
