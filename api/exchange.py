@@ -36,7 +36,7 @@ def scalar_from(value: Any) -> Scalar | None:
 
 def _lent(matrix: Dense) -> Dense:
     view = matrix.view()
-    view.setflags(False)
+    view.setflags(False)  # type: ignore[call-arg]  # `write`, which by name takes longer
     return view
 
 

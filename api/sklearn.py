@@ -105,7 +105,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _seed(self) -> int | None:
         if self.random_state is None or isinstance(self.random_state, int | np.integer):
-            return self.random_state
+            return _plain(self.random_state)
         return int(check_random_state(self.random_state).randint(2**31))
 
     def _predictions(self, X: Any) -> Any:

@@ -155,4 +155,4 @@ def _shift(nodes: list[Any], by: int) -> None:
         elif isinstance(each, syntax.Node) and each not in seen:
             seen.add(each)
             each.start, each.end = max(0, each.start + by), max(0, each.end + by)
-            pending += (getattr(each, name) for name in each.__dataclass_fields__)  # type: ignore[attr-defined]
+            pending += (getattr(each, name) for name in each.__dataclass_fields__)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from enum import IntFlag
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 Scalar: TypeAlias = int | float | bool | str
 Shape: TypeAlias = tuple[int, int]
 
 INT_MIN, INT_MAX = -(2**63), 2**63 - 1
+#: The index that takes every row or column: a range with both ends left out.
+WHOLE_RANGE: Any = (None, None)
 #: A smaller product is computed in full, whatever masks it.
 FEWEST_CELLS_TO_MASK = 2**20
 

@@ -19,7 +19,7 @@ from ..lang import ir
 from ..lang.checker import operand_notes
 from ..lang.errors import DMLError, Fault, Span, error_at
 from .calls import FailedAt
-from .codegen import Generated
+from .codegen.functions import Generated
 from .control import Cancelled, Stopped
 
 _MOST_CALLS_SHOWN = 12

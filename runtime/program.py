@@ -18,7 +18,7 @@ from ..lang.modules import Definition, Found, Module
 from ..lang.types import Kind, Scalar
 from .call_graph import CallGraph
 from .calls import DeepCall, drive
-from .codegen import Generated, generate
+from .codegen.functions import Generated, generate
 from .control import RaisedByCaller
 from .engine import Engine
 from .failures import explain_failure

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...lang.types import Scalar
+from ...lang.types import WHOLE_RANGE, Scalar
 from ..registry import builtin
 from ..selection import Index
 from ..session import Session
@@ -20,7 +20,7 @@ from ..values import Value
 def matrix_cell(session: Session, X: Any, rows: Any, cols: Any, signed: bool) -> Scalar:
     """`as.scalar(X[rows, cols])`, which with `signed` may be the -0.0 of a dense matrix."""
     if type(X) is np.ndarray and type(rows) is not tuple and 1 <= rows <= X.shape[0]:
-        column = 1 if type(cols) is tuple and X.shape[1] == 1 and cols == (None, None) else cols
+        column = 1 if type(cols) is tuple and X.shape[1] == 1 and cols == WHOLE_RANGE else cols
         if type(column) is not tuple and 1 <= column <= X.shape[1]:
             cell: float = X.item(int(rows) - 1, int(column) - 1)
             return cell if signed else cell + 0.0

@@ -7,7 +7,7 @@ from collections import Counter
 from .. import ir
 from ..checker import result_types
 from ..expressions import Environment
-from ..types import Kind, Type
+from ..types import WHOLE_RANGE, Kind, Type
 from .editing import Substitution
 from .effects import name_of
 
@@ -17,7 +17,6 @@ _TWINS = {
     **dict.fromkeys(["+", "-", "*", "/", "min", "max", "&", "|"], 2),
     **dict.fromkeys(["==", "!=", "<", "<=", ">", ">="], 2),
 }
-_WHOLE_RANGE = Type(Kind.BRACKETS, None, (None, None))  # type: ignore[arg-type]
 
 
 def unbox_cells(function: ir.Function, environment: Environment, *, in_double: bool) -> None:
@@ -92,7 +91,7 @@ class _Unboxing:
 
     def _as_number(self, statement: ir.Apply) -> ir.Value:
         if statement.name == "[]":
-            whole = ir.Value(_WHOLE_RANGE, literal=True)
+            whole = ir.Value(Type(Kind.BRACKETS, None, WHOLE_RANGE), literal=True)
             indices = [statement.named(name) or whole for name in ("rows", "cols")]
             source, signed = statement.operands[0], statement.results[0] not in self._only_cast
             cell = self._call(statement, "@cell", source, *indices, ir.literal(signed))
@@ -148,8 +147,9 @@ def _unboxable(
     pending = list(makers)
     while pending:
         value = pending.pop()
-        if (call := makers.get(value)) is None:
+        if value not in makers:
             continue
+        call = makers[value]
         wanted = readers.get(value, [])
         as_numbers = all(_wants_number(each, value, makers) for each in wanted)
         from_numbers = call.name == "[]" or all(_is_number(v) or v in makers for v in call.operands)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from ...lang import ir
 from ...lang.optimiser.effects import name_of
-from ...lang.types import Kind
+from ...lang.types import WHOLE_RANGE, Kind
 from .eligibility import SIZES
 from .formulas import BOOLEAN, DOUBLE, HELPERS, INT, Formula, as_kind, formula
 
@@ -26,7 +26,6 @@ MOST_OPERANDS = 5
 _ROUNDS_BETWEEN_SIGNALS = 2**22
 _LETTERS = {INT: "i", DOUBLE: "d", BOOLEAN: "b"}
 _ZEROS = {INT: "0", DOUBLE: "0.0", BOOLEAN: "False"}
-_WHOLE_RANGE = (None, None)
 
 
 class Untranslatable(Exception):
@@ -282,7 +281,7 @@ class Translation:
         tests, offsets = [], []
         for index, size, stride in zip(indices, ("rows", "cols"), ("down", "across"), strict=True):
             if index is None or _is_range(index):
-                if index is not None and index.type.constant != _WHOLE_RANGE:
+                if index is not None and index.type.constant != WHOLE_RANGE:
                     raise Untranslatable
                 tests.append(f"{size}{at} == 1")
             else:

@@ -22,7 +22,6 @@ from dmlrt.lang import modules, types
 from dmlrt.lang.ownership import Ownership
 from dmlrt.runtime.engine import Engine
 from dmlrt.runtime.fusion.plans import Plan
-from dmlrt.runtime.fusion.specialising import Specialiser
 from dmlrt.runtime.scalar_loops.running import NativeLoop
 
 from ..fusion import RecordingTarget
@@ -126,7 +125,6 @@ def _outcome(program, way, settings):
 
 def _plan_at_once(stack, way):
     stack.enter_context(mock.patch.object(Engine, "plans_at_once", True))
-    stack.enter_context(mock.patch.object(Specialiser, "_cells_worth_a_plan", lambda _: 0))
     if way.fusion == "planned":
         target = RecordingTarget(most_groups=3)
         stack.enter_context(mock.patch.object(Engine, "fusion_target", lambda *_: target))

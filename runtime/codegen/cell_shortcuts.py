@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..lang import ir
-from ..lang.types import Kind
-from .lowering import Namespace
+from ...lang import ir
+from ...lang.types import WHOLE_RANGE, Kind
+from ..lowering import Namespace
 
 
 class Shortcut(NamedTuple):
@@ -51,7 +51,7 @@ def _axis(
     index: ir.Value | None, texts: Mapping[ir.Value, str], size: str
 ) -> tuple[str, str] | None:
     """The test that an index names one position, and that position from 0."""
-    if index is None or index.type.constant == (None, None):
+    if index is None or index.type.constant == WHOLE_RANGE:
         return f"{size} == 1", "0"
     if not index.type.kind.within(Kind.NUMBER):
         return None

@@ -1,0 +1,149 @@
+"""Python for loops, and for their ways into machine code, graphs and threads."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+
+from ...lang import ir
+from ...lang.checker import CONDITION
+from ...lang.types import Kind
+from .. import calls
+from ..parfor import Carried, run_parfor
+from ..scalar_loops.eligibility import is_scalar_loop
+from ..scalar_loops.heat import PATIENCE, Nest
+from .instructions import InstructionWriter
+from .lines import CHECK, listed
+
+
+class LoopWriter(InstructionWriter, ABC):
+    @abstractmethod
+    def _block(self, block: ir.Block) -> None: ...
+
+    def _pass(self, phis: Sequence[ir.Phi], side: int, dying: Sequence[ir.Value]) -> None:
+        """Give each phi its input from one side, all at once."""
+        inputs = [phi.inputs[side] for phi in phis]
+        handed_over = self._ownership.handed_over(inputs, dying)
+        values = [phi.value for phi in phis]
+        self._disown(each for each in dict.fromkeys(inputs) if each not in handed_over)
+        moves = [
+            (self._text(value), self._text(given))
+            for value, given in zip(values, inputs, strict=True)
+        ]
+        for value, given in zip(values, inputs, strict=True):
+            if value in self._ownership.tracked:
+                moves.append(
+                    (self._flag(value), self._flag(given) if given in handed_over else "False")
+                )
+        if moves := [(target, source) for target, source in moves if target != source]:
+            targets, sources = zip(*moves, strict=True)
+            self._emit(f"{', '.join(targets)} = {', '.join(sources)}")
+        taken = set(values)
+        self._release(value for value in dying if value not in taken)
+
+    def _condition(self, value: ir.Value) -> str:
+        if value.type.kind.within(Kind.NUMBER):
+            return self._text(value)
+        return f"{self._refer(calls.number)}({self._refer(CONDITION)}, {self._text(value)})"
+
+    def _enter(self, loop: ir.Loop) -> None:
+        self._pass(loop.phis, 0, loop.moved)
+
+    def _round(self, loop: ir.Loop) -> None:
+        self._block(loop.body)
+        self._pass(loop.phis, 1, loop.body.moved)
+        self._origin = loop
+        self._emit(CHECK)
+        if self._nest is None:
+            self._move_to(loop)
+
+    def _while(self, loop: ir.While) -> None:
+        self._enter(loop)
+        is_scalar = self._is_scalar(loop)
+        rounds = "" if is_scalar else self._watch(loop, "")
+        with self._suite("while True:"), self._once_hot(loop, "") if is_scalar else nullcontext():
+            self._replay(loop, rounds, "None", "_")
+            self._block(loop.test)
+            self._origin = loop
+            self._emit(f"if not {self._condition(loop.condition)}: break")
+            self._round(loop)
+
+    def _steps(self, loop: ir.For) -> str:
+        return f"{self._refer(calls.steps)}({listed(self._texts(loop.operands))})"
+
+    def _for(self, loop: ir.For, steps: str) -> None:
+        counter = self._text(loop.variable)
+        if self._is_scalar(loop):
+            self._emit(f"{counter}_steps = {steps}")
+            bounds = f"{counter}, {counter}_steps[-1], {counter}_steps.step"
+            with self._suite(f"for {counter} in {counter}_steps:"), self._once_hot(loop, bounds):
+                self._round(loop)
+            return
+        rounds = self._watch(loop, steps)
+        with self._suite(f"for {counter} in {f'{rounds}.counters' if rounds else steps}:"):
+            self._replay(loop, rounds, counter, counter)
+            self._round(loop)
+
+    def _is_scalar(self, loop: ir.Loop) -> bool:
+        return self._linker.engine.native_mode != "never" and is_scalar_loop(loop, self._ownership)
+
+    @contextmanager
+    def _once_hot(self, loop: ir.Loop, bounds: str) -> Iterator[None]:
+        """Each round of a scalar loop begins by asking whether machine code is to do the rest."""
+        outer = self._nest
+        self._nest = outer or Nest(self._linker.engine.native_mode == "at once")
+        nest, carried = self._refer(self._nest), ir.made_by(loop)
+        flags = [self._flag(v) if v in self._ownership.tracked else "False" for v in carried]
+        inputs = listed(self._texts([*carried, *ir.captured(loop)])) + bounds
+        finish = f"{nest}.finish(s, {self._refer(loop)}, [{listed(flags)}], {inputs})"
+        self._emit(f"{nest}.left -= {len(loop.body.statements) + 1}")
+        limit = -PATIENCE if outer else 0
+        with self._suite(f"if {nest}.left < {limit} and (done := {finish}) is not None:"):
+            self._emit(f"[{listed(self._texts(carried))}], done = done, None")
+            self._emit("break")
+        yield
+        self._nest = outer
+
+    def _watch(self, loop: ir.Loop, steps: str) -> str:
+        """The variable that holds the loop's `Rounds`, or "" if it is never replayed."""
+        site = self._linker.hot_loop(self._function, loop)
+        if site is None:
+            return ""
+        rounds = f"rounds{self._indent}"
+        self._emit(f"{rounds} = {self._refer(site.start)}({steps})")
+        return rounds
+
+    def _replay(self, loop: ir.Loop, rounds: str, counter: str, next_counter: str) -> None:
+        if not rounds:
+            return
+        values, captured = ir.made_by(loop), listed(self._texts(ir.captured(loop)))
+        carried = f"[{listed(self._texts(values))}]"
+        with self._suite(f"if {rounds}.is_due():"):
+            self._emit(f"held = {carried}")
+            self._release(values)
+            self._disown(values)
+            replay = f"{rounds}.replay(s, {counter}, held, {captured})"
+            self._emit(f"ended, {next_counter}, {carried} = {replay}")
+            self._emit("if ended: break")
+
+    def _parfor(self, loop: ir.For, parallel: ir.Parallel) -> None:
+        """The loop becomes a function over some of the iterations, for `run_parfor` to call."""
+        name = f"{self._linker.python_name(self._function)}_{self._text(loop.variable)}"
+        values, captured = ir.made_by(loop), ir.captured(loop)
+        state = listed([*self._texts(values), *map(self._flag, self._tracked(values))])
+        self._enter(loop)
+        self._disown(captured)
+        inputs = listed(self._texts(captured))
+        with self._definition(name, ["iterations", "state", *self._texts(captured)]):
+            self._emit(f"[{state}] = state")
+            self._disown(captured)
+            self._for(loop, "iterations")
+            self._move_to(None)
+            self._emit(f"return [{state}]")
+        self._origin = loop
+        counters = [place for place, phi in enumerate(loop.phis) if loop.counts_in(phi)]
+        sums = [value in parallel.accumulators for value in values]
+        carried = Carried(parallel, sums, counters, self._deep)
+        arguments = f"{self._refer(carried)}, {name}, {self._steps(loop)}, [{state}], ({inputs})"
+        self._emit(f"[{state}] = {self._refer(run_parfor)}(s, {arguments})")
