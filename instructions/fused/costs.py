@@ -4,10 +4,17 @@ from __future__ import annotations
 
 from ...lang.fusion.groups import Group, Node, Role
 from .c_expressions import native_form
-from .stages import PRODUCTS, is_costly, is_sparse_at, loop_width, places_read, width_of
+from .stages import (
+    PRODUCTS,
+    WIDEST_PRODUCT,
+    is_costly,
+    is_sparse_at,
+    loop_width,
+    places_read,
+    width_of,
+)
 
-# Beyond these, BLAS's packing of the factors repays itself.
-_WIDEST_PRODUCT = 64
+# What a product reads or adds to for each block must stay in a core's own cache.
 _MOST_CELLS_OF_FACTOR = 2**15
 _MOST_CELLS_OF_CROSS_PRODUCT = 2**13
 _MOST_CELLS_OF_COLUMN = 2**17
@@ -31,7 +38,7 @@ def suits_builtin_better(group: Group) -> bool:
     node = group.nodes[0]
     if len(group.nodes) > 1 or node.role not in PRODUCTS:
         return False
-    is_narrow = (node.shape or (1, 1))[1] == 1 and group.cols <= _WIDEST_PRODUCT
+    is_narrow = (node.shape or (1, 1))[1] == 1 and group.cols <= WIDEST_PRODUCT
     return not is_narrow or is_sparse_at(group, places_read(node)[0])
 
 
@@ -46,11 +53,11 @@ def _suits(group: Group, node: Node) -> bool:
     a = places_read(node)[0]
     depth, is_cross = width_of(group, a), node.role is Role.CROSS_PRODUCT
     if is_sparse_at(group, a):
-        return cols <= _WIDEST_PRODUCT and not (is_cross and depth * cols > _MOST_CELLS_OF_COLUMN)
+        return cols <= WIDEST_PRODUCT and not (is_cross and depth * cols > _MOST_CELLS_OF_COLUMN)
     narrow = min(depth, cols) if is_cross else cols
     most = _MOST_CELLS_OF_CROSS_PRODUCT if is_cross else _MOST_CELLS_OF_FACTOR
     fits_cache = depth * cols <= (most if narrow > 1 else _MOST_CELLS_OF_COLUMN)
-    return narrow <= _WIDEST_PRODUCT and fits_cache
+    return narrow <= WIDEST_PRODUCT and fits_cache
 
 
 def dense_work(group: Group) -> float:

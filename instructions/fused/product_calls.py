@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
 from ...lang.fusion.groups import Role
-from .layout import Layout
 from .products import ROWS_OF_DOTS
 from .sparse_products import SHORT_ROW
 from .stages import PRODUCTS, is_sparse_at, node_at, places_read, width_of
+from .writer import Writer
 
 #: For each height of a tile, how many vectors of sums a row may have with 16 registers.
 _VECTORS = {1: 8, 2: 4, 3: 3, 4: 3, 5: 2, 6: 2}
+#: A multiple of the heights that a product's tiles may have.
+_ROWS_OF_TILES = 12
 # Enough independent sums to keep two multipliers busy.
 _SUMS_IN_FLIGHT = 8
 
 
-def product_call(layout: Layout, place: int, down: Callable[[int], str]) -> str:
-    group = layout.group
+def product_call(out: Writer, place: int) -> str:
+    group, layout, down = out.group, out.layout, out.down
     node = node_at(group, place)
     a, b = places_read(node)
     depth, cols = width_of(group, a), width_of(group, place)
@@ -32,7 +33,7 @@ def product_call(layout: Layout, place: int, down: Callable[[int], str]) -> str:
         target = f"s{place}, {layout.sums[place].padded}"
         return f"add_sparse_cross_product({target}, {csr}, m{b}, {down(b)}, count, {cols})"
 
-    def fetching(streamed: int, steps_for_each_row: float) -> str:
+    def fetching(streamed: int, cells_of_step: float) -> str:
         """The products that read an input share the fetching of its next block."""
         if streamed >= len(group.inputs):
             return f"m{streamed}, 0"
@@ -42,7 +43,7 @@ def product_call(layout: Layout, place: int, down: Callable[[int], str]) -> str:
             if each.role in PRODUCTS and streamed in each.operands
         ]
         rows_ahead = f"(count + count * {readers.index(place)} // {len(readers)})"
-        pace = math.ceil(width_of(group, streamed) / len(readers) / steps_for_each_row)
+        pace = math.ceil(cells_of_step / len(readers))
         return f"m{streamed} + {rows_ahead} * {down(streamed)}, {pace}"
 
     if node.role is Role.CROSS_PRODUCT:
@@ -51,14 +52,14 @@ def product_call(layout: Layout, place: int, down: Callable[[int], str]) -> str:
         heights = [sums.rows] if sums.rows in _VECTORS else [4, 5, 6]
         height, width, tiles = _tile(sums.rows, sums.cols, heights, layout.lanes)
         operands = f"m{a}, {down(a)}, {sums.rows}, m{b}, {down(b)}, {sums.cols}"
-        tiling = f"{height}, {width}, {fetching(b, tiles)}"
+        tiling = f"{height}, {width}, {fetching(b, sums.cols / tiles)}"
         return f"add_cross_product(s{place}, {sums.padded}, {operands}, count, {tiling})"
-    operands = f"m{place}, m{a}, {down(a)}, x{b}, count, {depth}"
+    operands = f"m{place}, m{a}, {down(a)}, x{b}, count, {out.width(depth)}"
     if cols == 1:
-        steps = math.ceil(depth / layout.lanes) / ROWS_OF_DOTS
-        return f"times_column({operands}, {fetching(a, steps)})"
-    height, width, tiles = _tile(12, cols, [4, 6], layout.lanes)
-    return f"times_matrix({operands}, {cols}, {height}, {width}, {fetching(a, tiles * depth / 12)})"
+        return f"times_column({operands}, {fetching(a, ROWS_OF_DOTS * min(depth, layout.lanes))})"
+    height, width, tiles = _tile(_ROWS_OF_TILES, cols, [4, 6], layout.lanes)
+    tiling = f"{height}, {width}, {fetching(a, _ROWS_OF_TILES / tiles)}"
+    return f"times_matrix({operands}, {cols}, {tiling})"
 
 
 def _tile(rows: int, cols: int, heights: list[int], lanes: int) -> tuple[int, int, int]:

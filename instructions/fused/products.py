@@ -41,7 +41,7 @@ def _fetch(ahead: Array, pace: Constant) -> Array:
 
 @native
 def _dots(
-    out: Array, a: Array, down: int, v: Array, cols: Constant, height: Constant,
+    out: Array, a: Array, down: int, v: Array, cols: int, height: Constant,
     ahead: Array, pace: Constant,
 ) -> Array:  # fmt: skip
     L = lanes_of(a)
@@ -52,7 +52,8 @@ def _dots(
         ahead = _fetch(ahead, pace)
         for i in unrolled(height):
             sums[i] = fma(load(a, i * down + j, L), load(v, j, L), sums[i])
-    for last in unrolled(cols - cols % L, cols, L):
+    if cols % L:
+        last = cols - cols % L
         ahead = _fetch(ahead, pace)
         for i in unrolled(height):
             cells = load(a, i * down + last, L, cols % L)
@@ -64,7 +65,7 @@ def _dots(
 
 @native
 def times_column(
-    out: Array, a: Array, down: int, v: Array, rows: int, cols: Constant,
+    out: Array, a: Array, down: int, v: Array, rows: int, cols: int,
     ahead: Array, pace: Constant,
 ) -> None:  # fmt: skip
     whole = rows - rows % ROWS_OF_DOTS

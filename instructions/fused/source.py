@@ -90,7 +90,7 @@ def _start_sums(out: Writer, place: int) -> str:
 
 
 def _write_product(out: Writer, place: int) -> None:
-    out.line(product_call(out.layout, place, out.down))
+    out.line(product_call(out, place))
     if node_at(out.group, place).role is Role.PRODUCT:
         with out.under(f"if has_nan(m{place}, count * {width_of(out.group, place)})"):
             out.line("return 1")

@@ -12,8 +12,9 @@ PRODUCTS = (Role.PRODUCT, Role.CROSS_PRODUCT)
 _TURNED = {Role.ROW_AGGREGATE: Role.COLUMN_AGGREGATE, Role.COLUMN_AGGREGATE: Role.ROW_AGGREGATE}
 
 
-#: A kernel is compiled for the very width of rows up to this.
 WIDEST_UNROLLED = 32
+#: Beyond this many columns, BLAS's packing of the factors repays itself.
+WIDEST_PRODUCT = 64
 _COSTLY = re.compile(r"exp|log|sin|cos|tan|pow")
 
 
@@ -94,6 +95,13 @@ def _ignores_rows(group: Group, node: Node, width: int, strided: bool) -> bool:
 
 def has_products(group: Group) -> bool:
     return any(node.role in PRODUCTS for node in group.nodes)
+
+
+def widest_fixed(group: Group) -> int:
+    """The kernel is compiled for the very width of rows up to this. Others are its parameters."""
+    if any(node.role is Role.CROSS_PRODUCT for node in group.nodes):
+        return max(group.cols, WIDEST_UNROLLED)
+    return WIDEST_PRODUCT if has_products(group) else WIDEST_UNROLLED
 
 
 def flattened(group: Group) -> Group | None:

@@ -13,11 +13,11 @@ from ..session import Session
 from ..values import is_sparse
 from . import costs
 from .stages import (
-    WIDEST_UNROLLED,
     flattened,
     has_products,
     places_read,
     turned,
+    widest_fixed,
     width_of,
     with_own_factors,
 )
@@ -130,7 +130,7 @@ def _has_whole_rows(X: Any) -> bool:
 
 def _accounts(group: Group) -> tuple[str, str]:
     """What groups that share a kernel have in common, and what those of any widths do."""
-    widest = group.cols if has_products(group) else WIDEST_UNROLLED + 1
+    widest = widest_fixed(group) + 1
     widths = [min(width_of(group, place), widest) for place in range(len(group.inputs))]
     calls = [(node.builtin.name, places_read(node)) for node in group.nodes]
     family = repr((calls, group.outputs))

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from .layout import Layout
-from .stages import WIDEST_UNROLLED, has_products, width_of
+from .stages import widest_fixed, width_of
 
 
 class Writer:
@@ -52,7 +52,7 @@ class Writer:
 
     def width(self, cols: int) -> str:
         if cols not in self._widths:
-            is_fixed = cols <= WIDEST_UNROLLED or has_products(self.group)
+            is_fixed = cols <= widest_fixed(self.group)
             self._widths[cols] = str(cols) if is_fixed else self.setting(cols)
         return self._widths[cols]
 
