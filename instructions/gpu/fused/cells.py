@@ -84,24 +84,28 @@ class CellProgram(Program):
 
     def _strip_width(self, rows: int, cols: int) -> int:
         """Such that neighbouring threads read neighbouring cells."""
-        if self.stores_by_columns:
+        if self.stores_by_columns and not self._is_flat:
             lines = 1 << (rows // _MOST_ROWS_AT_ONCE).bit_length()
-            return min(cols, THREADS // min(max(lines, _FEWEST_LINES), THREADS))
+            return THREADS // min(max(lines, _FEWEST_LINES), THREADS)
         is_narrow = self._columns or len(self._orders) > 1
         strips = -(-cols // (_WARP if is_narrow else THREADS))
         return cols if strips == 1 else -(-cols // (_WARP * strips)) * _WARP
 
     def _write(self, at_once: int) -> None:
-        self.add("const int lane = threadIdx.x % lanes, line = threadIdx.x / lanes;")
         self.add("const int lines = THREADS / lanes;")
+        # Joining the lines of a column needs them `lanes` apart.
+        if self.stores_by_columns and not self._columns:
+            self.add("const int lane = threadIdx.x / lines, line = threadIdx.x % lines;")
+        else:
+            self.add("const int lane = threadIdx.x % lanes, line = threadIdx.x / lanes;")
         if self.leading:
             self.declare_factors(self.leading)
-        self._start(self._totals)
+        self.start_sums(self._totals)
         with self.braces("for (int piece = block; piece < strips * chunks; piece += blocks)"):
             self.add("const int strip = piece % int(strips), chunk = piece / int(strips);")
             col = "0" if self._is_flat else "index_t(strip) * lanes + lane"
             self.add(f"const index_t col = {col};")
-            self._start(self._columns)
+            self.start_sums(self._columns)
             if tile := self.tile:
                 self.add(f"const index_t top = chunk * {tile.rows}, step = lines;")
                 self.add(f"const index_t end = min(rows, top + {tile.rows});")
@@ -117,10 +121,7 @@ class CellProgram(Program):
             if self._columns:
                 self._finish_columns()
         if self._totals:
-            self._finish_totals()
-
-    def _start(self, places: list[int]) -> None:
-        self.add(*(f"double sum{place} = {self.fold(place).neutral};" for place in places))
+            self.finish_totals(self._totals)
 
     def _rows(self, at_once: int) -> None:
         """All loads come before the first store, so that they wait together."""
@@ -164,25 +165,10 @@ class CellProgram(Program):
         self.add(f"const index_t length = {count} * lanes;")
         self.add("double* const partials = of_columns + strip * chunks * length;")
         for slot, place in enumerate(places):
-            self._join_lines(place, "lanes", f"partials[chunk * length + {slot} * lanes + lane]")
+            self.leave_sum(place, "lanes", f"partials[chunk * length + {slot} * lanes + lane]")
         ends = [f"{slot + 1} * lanes" for slot in range(count)]
         arguments = "partials, length, chunk, chunks, tickets + strip * chunks"
         with self.braces(f"if ({self.combined(places, ends, arguments)} && !line && col < cols)"):
             for slot, place in enumerate(places):
                 result = self.finished(place, f"partials[{slot} * lanes + lane]")
                 self.add(f"out{place}[col] = {result};")
-
-    def _finish_totals(self) -> None:
-        places, count = self._totals, len(self._totals)
-        self.workspace("of_totals", self.blocks * count)
-        for slot, place in enumerate(places):
-            self._join_lines(place, "1", f"of_totals[block * {count} + {slot}]")
-        ends = [str(slot + 1) for slot in range(count)]
-        arguments = f"of_totals, {count}, block, blocks, tickets + blocks"
-        with self.braces(f"if ({self.combined(places, ends, arguments)} && !threadIdx.x)"):
-            for slot, place in enumerate(places):
-                self.add(f"*out{place} = {self.finished(place, f'of_totals[{slot}]')};")
-
-    def _join_lines(self, place: int, lanes: str, target: str) -> None:
-        self.add(f"sum{place} = {self.down_lines(place, f'sum{place}', lanes)};")
-        self.add(f"if (threadIdx.x < {lanes}) {target} = sum{place};")

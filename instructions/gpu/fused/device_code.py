@@ -153,7 +153,7 @@ struct Factors {
 };
 """
 
-TILE = r"""
+MULTIPLY = r"""
 #ifdef __CUDACC_RTC__
 // A warp adds the product of a 16x4 and a 4x8 matrix, on the tensor cores.
 __device__ inline void multiply_16x4x8(double (&sums)[4], double upper, double lower, double b) {
@@ -163,7 +163,9 @@ __device__ inline void multiply_16x4x8(double (&sums)[4], double upper, double l
       : "d"(upper), "d"(lower), "d"(b));
 }
 #endif
+"""
 
+TILE = r"""
 // A block's part of a product, in shared memory. DOWN by ACROSS warps each take ROWS by COLS
 // cells, and further sets of warps take other stretches of the inner dimension. No two warps of
 // a column of sets read the same cell, so factors go from the cache straight to registers.
@@ -233,5 +235,117 @@ template <int ROWS, int COLS, int DOWN, int ACROSS, int DEPTH> struct Tile {
 };
 """
 
+SWEEP = r"""
+// Panels of THREADS rows by COLS columns of a product, one after another, in registers. A warp has
+// 32 rows. The factors pass through shared memory in stages of DEPTH, while the stage after the
+// next is on its way. A factor is ALONG if the inner dimension is contiguous in it.
+template <bool A_ALONG, bool B_ALONG> struct Sweep {
+  static constexpr int COLS = 64, DEPTH = 8, LINES = THREADS + COLS;
+  // A stage has two halves, each with four cells of every row of A and then of every column of B.
+  static constexpr int HALF = 4 * LINES + 8;
+  const Factors& factors;
+  const index_t rows, step;
+  const int cols;
+  double* const shared;
+  // Where the next load begins, and which stage is being multiplied.
+  index_t next_top;
+  int next_left = 0, next_start = 0, side = 0;
+  T a[DEPTH], b[DEPTH * COLS / THREADS];
+  double sums[2][COLS / 8][4];
+
+  __device__ Sweep(const Factors& factors, index_t rows, int cols, int block, int blocks,
+                   double* shared)
+      : factors(factors), rows(rows), step(blocks * THREADS), cols(cols), shared(shared),
+        next_top(block * THREADS) {
+    load();
+    store(shared);
+    load();
+    __syncthreads();
+  }
+
+  // The place in the panel of the thread's row `i` and column `j`, and the cell there.
+  __device__ static int row(int i) { return threadIdx.x / 32 * 32 + threadIdx.x % 32 / 4 + 8 * i; }
+  __device__ static int col(int j) { return j / 2 * 8 + threadIdx.x % 4 * 2 + j % 2; }
+  __device__ double& cell(int i, int j) { return sums[i / 2][j / 2][i % 2 * 2 + j % 2]; }
+
+  // The line, and the place in it, of the thread's cell number `n` of a factor's stage.
+  template <bool ALONG, int COUNT> __device__ static int line_of(int n) {
+    return ALONG ? threadIdx.x / DEPTH + n * (THREADS / DEPTH) : threadIdx.x % COUNT;
+  }
+  template <bool ALONG, int COUNT> __device__ static int depth_of(int n) {
+    return ALONG ? threadIdx.x % DEPTH : threadIdx.x / COUNT + n * (THREADS / COUNT);
+  }
+
+  template <bool ALONG, int COUNT, int CELLS>
+  __device__ void load(T (&cells)[CELLS], const T* factor, index_t first, index_t lines) {
+    const int last = min(lines - 1 - first, index_t(COUNT)), inner = factors.inner;
+    const T* const corner = factor + (ALONG ? first * inner : first);
+#pragma unroll
+    for (int n = 0; n < CELLS; n++) {
+      const int line = min(line_of<ALONG, COUNT>(n), last);
+      const int k = next_start + depth_of<ALONG, COUNT>(n);
+      cells[n] = k < inner ? __ldg(corner + (ALONG ? line * inner + k : k * lines + line)) : 0;
+    }
+  }
+
+  __device__ void load() {
+    load<A_ALONG, THREADS>(a, factors.a, min(next_top, rows - 1), rows);
+    load<B_ALONG, COLS>(b, factors.b, next_left, cols);
+    if ((next_start += DEPTH) < factors.inner) return;
+    next_start = 0;
+    if ((next_left += COLS) >= cols) next_left = 0, next_top += step;
+  }
+
+  template <bool ALONG, int COUNT, int CELLS>
+  __device__ static void store(const T (&cells)[CELLS], double* lines) {
+#pragma unroll
+    for (int n = 0; n < CELLS; n++) {
+      const int k = depth_of<ALONG, COUNT>(n);
+      lines[k / 4 * HALF + 4 * line_of<ALONG, COUNT>(n) + k % 4] = cells[n];
+    }
+  }
+
+  __device__ void store(double* stage) {
+    store<A_ALONG, THREADS>(a, stage);
+    store<B_ALONG, COLS>(b, stage + 4 * THREADS);
+  }
+
+  __device__ void add(const double* half) {
+    const double* const left = half + threadIdx.x / 32 * 128 + threadIdx.x % 32;
+    const double* const right = half + 4 * THREADS + threadIdx.x % 32;
+#pragma unroll
+    for (int j = 0; j < COLS / 8; j++)
+#pragma unroll
+      for (int i = 0; i < 2; i++)
+        multiply_16x4x8(sums[i][j], left[64 * i], left[64 * i + 32], right[32 * j]);
+  }
+
+  template <class Visit> __device__ void each_cell(Visit visit) {
+#pragma unroll
+    for (int i = 0; i < 4; i++)
+#pragma unroll
+      for (int j = 0; j < COLS / 4; j++) visit(cell(i, j), i, j);
+  }
+
+  // Make the next panel, whose corner is at `top` and `left`.
+  __device__ void multiply(index_t top, int left) {
+    each_cell([](double& sum, int, int) { sum = 0; });
+    for (int start = 0; start < int(factors.inner); start += DEPTH, side ^= 1) {
+      add(shared + 2 * side * HALF);
+      store(shared + 2 * (side ^ 1) * HALF);
+      load();
+      add(shared + (2 * side + 1) * HALF);
+      __syncthreads();
+    }
+    bool has_nan = false;
+    each_cell([&](double& sum, int, int) { has_nan |= sum != sum; });
+    if (has_nan)
+      each_cell([&](double& sum, int i, int j) {
+        sum = factors.past_zeros(sum, min(top + row(i), rows - 1), min(left + col(j), cols - 1));
+      });
+  }
+};
+"""
+
 #: In the order of their dependencies.
-OPTIONAL = ACROSS_LANES, COMBINE, FACTORS, TILE
+OPTIONAL = ACROSS_LANES, COMBINE, FACTORS, MULTIPLY, TILE, SWEEP

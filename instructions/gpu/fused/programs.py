@@ -1,4 +1,4 @@
-"""What the two ways of walking a group share: parameters, cell functions, and sums over all rows.
+"""What the ways of walking a group share: parameters, cell functions, and sums over all rows.
 
 In the text, a value is named by its place in the group: `in3` is an input as it is passed, `out7`
 where an output goes, and `v7` the cells that a thread holds. Sizes are parameters, so that one
@@ -63,6 +63,9 @@ FOLDS = {
     **dict.fromkeys(["min", "rowMins", "colMins"], _MINIMUM),
     **dict.fromkeys(["max", "rowMaxs", "colMaxs"], _MAXIMUM),
 }
+#: The sign that makes each the place of a maximum. NaN is passed over, the last of equal cells
+#: wins, and a row of NaN gives 1.
+PLACES_OF_EXTREMES = {"rowIndexMax": "", "rowIndexMin": "-"}
 
 
 class Program:
@@ -173,7 +176,10 @@ class Program:
         return f"in{place}[{down_first if by_columns else across_first}]"
 
     def declare_factors(self, leading: Leading) -> None:
-        self.helpers |= {device_code.FACTORS, *([device_code.TILE] if self.tile else [])}
+        self.helpers |= {
+            device_code.FACTORS,
+            *([device_code.MULTIPLY, device_code.TILE] if self.tile else []),
+        }
         values = *self.strides(leading.a, leading.turn_a), *self.strides(leading.b, leading.turn_b)
         names = "a_down", "a_across", "b_down", "b_across", "inner"
         sizes = ", ".join(map(self.size, names, (*values, leading.sizes[1])))
@@ -210,6 +216,25 @@ class Program:
             joined = f"{joined} / {self.size(f'count{place}', count)}"
         # Adding zero turns -0 into 0, as the host does for a total.
         return f"T({joined}){' + 0.0' * (self.nodes[place].role is Role.TOTAL)}"
+
+    def start_sums(self, places: Sequence[int]) -> None:
+        self.add(*(f"double sum{place} = {self.fold(place).neutral};" for place in places))
+
+    def leave_sum(self, place: int, lanes: str, target: str) -> None:
+        """Join a block's values of an aggregate, and store them among the partial results."""
+        self.add(f"sum{place} = {self.down_lines(place, f'sum{place}', lanes)};")
+        self.add(f"if (threadIdx.x < {lanes}) {target} = sum{place};")
+
+    def finish_totals(self, places: Sequence[int]) -> None:
+        count = len(places)
+        self.workspace("of_totals", self.blocks * count)
+        for slot, place in enumerate(places):
+            self.leave_sum(place, "1", f"of_totals[block * {count} + {slot}]")
+        ends = [str(slot + 1) for slot in range(count)]
+        arguments = f"of_totals, {count}, block, blocks, tickets + blocks"
+        with self.braces(f"if ({self.combined(places, ends, arguments)} && !threadIdx.x)"):
+            for slot, place in enumerate(places):
+                self.add(f"*out{place} = {self.finished(place, f'of_totals[{slot}]')};")
 
     def most_blocks(self) -> int:
         return self.gpu.driver.processors * BLOCKS_PER_PROCESSOR

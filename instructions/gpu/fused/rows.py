@@ -17,7 +17,7 @@ from ....gpu.context import GPUContext
 from ....gpu.kernels import THREADS
 from ....lang.fusion.groups import Constant, Group, Node, Role
 from . import device_code, tiles
-from .programs import FEW_CELLS, Layout, Leading, Program
+from .programs import FEW_CELLS, PLACES_OF_EXTREMES, Layout, Leading, Program
 
 NARROW = 4
 #: A warp takes several rows of up to this width at once.
@@ -240,9 +240,8 @@ class RowProgram(Program):
                 self.add(f"{name} = {join}({name}, {term});")
             self.add(f"{name} = {self._across(width, name, join)};")
 
-        if node.builtin.name in ("rowIndexMax", "rowIndexMin"):
-            cell = cell if node.builtin.name == "rowIndexMax" else f"-{cell}"
-            # NaN is passed over, the last of equal cells wins, and a row of NaN gives 1.
+        if node.builtin.name in PLACES_OF_EXTREMES:
+            cell = PLACES_OF_EXTREMES[node.builtin.name] + cell
             fold("best", "-INFINITY", "Greatest()", f"{cell} == {cell} ? {cell} : -INFINITY")
             fold("result", "1", "Greatest()", f"{cell} == best ? col + 1 : 1")
             self.add(f"v{place}[0] = result;")

@@ -14,6 +14,7 @@ from .cells import CellProgram
 from .launches import FusedLaunches, Writer
 from .programs import FEW_CELLS, Leading
 from .rows import NARROW, SHORT_ROW, RowProgram
+from .sweeps import SweepProgram, can_sweep
 
 # Compile time and registers grow with these.
 _MOST_NODES, _MOST_INPUTS = 96, 32
@@ -59,8 +60,10 @@ class GpuTarget:
             return None
         wide_products = _leading_products(group)
         leading = wide_products[0] if wide_products else None
-        if leading and not _can_lead(group, leading):
+        if leading and not self._can_lead(group, leading):
             return None
+        if leading and can_sweep(self._gpu, group, leading):
+            return partial(SweepProgram, self._gpu, group, leading=leading)
         others = [n for place, n in _numbered(group) if not leading or place != leading.place]
         widths = {_width_of_work(group, node) for node in others}
         widths |= {leading.sizes[2]} if leading else set()
@@ -72,6 +75,18 @@ class GpuTarget:
         if max(widths) > _WIDEST_FOR_FEW_ROWS and group.rows < self._gpu.driver.processors:
             return None
         return partial(RowProgram, self._gpu, group, leading=leading)
+
+    def _can_lead(self, group: Group, leading: Leading) -> bool:
+        """The factors are stored, and all else in the group is work on rows like the product's."""
+        others = [node for place, node in _numbered(group) if place != leading.place]
+        if max(leading.a, leading.b) >= len(group.inputs) or (leading.turn_a and others):
+            return False
+        refused = [*_PRODUCTS]
+        if tiles.best_tile(self._gpu, *leading.sizes):
+            # Joining the blocks would hold up the next product. A graph runs it beside that.
+            refused.append(Role.COLUMN_AGGREGATE)
+        widths = {_width_of_work(group, node) for node in others}
+        return all(node.role not in refused for node in others) and widths <= {1, leading.sizes[2]}
 
     def _takes_sparse_products(self, group: Group) -> bool:
         """`t(S) %*% Y` in a pass by rows adds in no fixed order, so it must save a pass over S."""
@@ -129,15 +144,3 @@ def _leading_products(group: Group) -> list[Leading]:
             sizes = node.shape[0], group.rows if crosses else _width(group, a), node.shape[1]
             found.append(Leading(place, a, b, crosses, node.transposed, sizes))
     return found
-
-
-def _can_lead(group: Group, leading: Leading) -> bool:
-    """The factors are stored, and all else in the group is work on rows like the product's."""
-    if max(leading.a, leading.b) >= len(group.inputs):
-        return False
-    if leading.turn_a:
-        return len(group.nodes) == 1
-    others = [node for place, node in _numbered(group) if place != leading.place]
-    widths = {_width_of_work(group, node) for node in others}
-    is_plain = all(node.role not in _PRODUCTS for node in others)
-    return is_plain and widths <= {1, leading.sizes[2]}

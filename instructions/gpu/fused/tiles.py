@@ -63,11 +63,15 @@ _TILES = (
 )
 
 
+def has_fast_doubles(gpu: GPUContext) -> bool:
+    return gpu.driver.capability in _CARDS_WITH_FAST_DOUBLES
+
+
 def best_tile(
     gpu: GPUContext, rows: int, inner: int, cols: int, *, whole_rows: bool = False
 ) -> Tile | None:
     """None if the product is cuBLAS's. For `whole_rows`, no row is cut into several tiles."""
-    if gpu.driver.capability not in _CARDS_WITH_FAST_DOUBLES:
+    if not has_fast_doubles(gpu):
         return None
     costs = {
         tile: tile.cost(rows, inner, cols, gpu.driver.processors)

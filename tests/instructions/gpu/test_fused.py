@@ -11,15 +11,14 @@ import dmlrt
 from dmlrt.gpu import GPUUnavailable
 from dmlrt.gpu.nvidia.library import Loader
 from dmlrt.gpu.nvidia.nvrtc import Nvrtc
-from dmlrt.instructions.gpu.fused import launches, tiles
+from dmlrt.instructions.gpu.fused import launches, sweeps, tiles
 
 REFERENCE = dmlrt.Config.from_dict({"optimize": False})
 SOFTMAX = """
     E = exp(S - rowMaxs(S))
     P = E / rowSums(E)
     loss = -sum(Y * log(P)) / nrow(P)
-    D = P - Y
-    db = colSums(D)"""
+    D = P - Y"""
 LAYER_NORM = """
     C = X - rowMeans(X)
     R = C / sqrt(rowMeans(C ^ 2) + 1e-5) * g + g"""
@@ -122,8 +121,10 @@ def test_layer_norm_is_one_launch(launched, shape):
 @pytest.mark.parametrize("shape", [(2, 67), (131, 45), (2111, 3)])
 def test_a_matrix_that_is_stored_by_columns_is_walked_so(launched, shape):
     inputs = {"X": normal(*shape).copy("F"), "row": normal(1, shape[1])}
-    check("R = X + row; C = colMaxs(R); s = sum(R)", inputs, "R C s")
-    assert [programs[0].stores_by_columns for programs in launched] == [True, True]
+    check("R = X + row; C = colMaxs(R)", inputs, "R C")
+    check("R = X + row; s = sum(R)", inputs, "R s")
+    check("R = X * 2 + 1; s = sum(R)", inputs, "R s")
+    assert [programs[0].stores_by_columns for programs in launched] == [True] * 6
 
 
 def test_long_rows_that_are_stored_by_columns_go_call_by_call(launched, monkeypatch):
@@ -174,7 +175,7 @@ def test_bias_and_activation_follow_a_product(launched, monkeypatch, tile):
     monkeypatch.setitem(tiles._HIGHEST_COST, 8, np.inf)
     X, W = with_zeros_against_nan(normal(67, 45), normal(45, 35))
     inputs = {"X": X, "W": W.copy("F"), "b": normal(1, 35)}
-    check("R = max(X %*% W + b, 0); C = colSums(R > 1)", inputs, "R C")
+    check("R = max(X %*% W + b, 0); c = sum(R > 1)", inputs, "R c")
     assert [programs[0].tile for programs in launched] == [tile, tile]
 
 
@@ -189,8 +190,22 @@ def test_a_small_product_reads_either_factor_transposed(launched, precision):
 @pytest.mark.parametrize("classes", [3, 7, 10, 29, 45, 75])
 def test_scores_softmax_and_loss_are_one_launch(launched, classes):
     inputs = {"X": normal(37, 23), "W": normal(23, classes), "Y": normal(37, classes) ** 2}
-    check(f"S = X %*% W{SOFTMAX}", inputs, "loss D db")
+    check(f"S = X %*% W{SOFTMAX}", inputs, "loss D")
     assert len(launched) == 2
+
+
+@pytest.mark.parametrize(
+    ("orders", "precision"), [("CC", "double"), ("FF", "double"), ("CF", "single")]
+)
+def test_a_large_product_that_is_only_aggregated_is_never_stored(
+    launched, monkeypatch, orders, precision
+):
+    monkeypatch.setattr(sweeps, "_FEWEST_PANELS_DOWN", 0)
+    A, B = with_zeros_against_nan(np.round(normal(777, 11) * 3), np.round(normal(11, 75) * 3))
+    inputs = {"A": A.copy(orders[0]), "B": B.copy(orders[1]), "b": np.round(normal(1, 75))}
+    script = "D = A %*% B + b; I = rowIndexMin(D); M = rowMaxs(D); R = rowMeans(D); s = sum(D > 0)"
+    check(script, inputs, "I M R s", 1e-6, precision=precision)
+    assert [type(programs[0]) for programs in launched] == [sweeps.SweepProgram] * 2
 
 
 @pytest.mark.parametrize(
