@@ -16,7 +16,7 @@ from ..host_memory import require_bytes, require_matrix
 from ..registry import builtin
 from ..selection import INDICES, Index, assigned_shape, select, selected_shape
 from ..shapes import Shaped
-from ..sparsity import csr, dense, row_numbers, scipy_sparse, settle
+from ..sparsity import csr, dense, from_rows, row_numbers, scipy_sparse, settle
 from ..values import Dense, Matrix, Sparse, is_sparse
 
 # Assigning into a sparse matrix rebuilds it. That costs more than being dense when it is small,
@@ -79,9 +79,15 @@ def _(X: Matrix, rows: Index, cols: Index) -> Matrix:
     if not is_sparse(X):
         return NotImplemented
     down, across = select(rows, X.shape[0], "row"), select(cols, X.shape[1], "column")
-    if isinstance(down, slice) and isinstance(across, slice):
+    if not isinstance(down, slice) or not isinstance(across, slice):
+        chosen = X if rows is None else X[down, :]
+        return settle(chosen if cols is None else chosen[:, across])
+    if across != slice(0, X.shape[1]):
         return settle(X[down, across])
-    return settle(X[down, :][:, across])
+    starts = X.indptr[down.start : down.stop + 1]
+    stored = slice(starts[0], starts[-1])
+    shape = down.stop - down.start, X.shape[1]
+    return from_rows(shape, X.data[stored], X.indices[stored], starts - starts[0])
 
 
 @builtin(

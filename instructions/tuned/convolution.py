@@ -18,6 +18,7 @@ from ..native.functions import NativeFunction, native, parts_for, share
 from ..native.language import (
     Array,
     Constant,
+    Constants,
     fma,
     gather,
     iota,
@@ -86,7 +87,7 @@ def _clear(count: int, cells: Array) -> None:
 
 @native
 def _weigh(
-    tile: Constant,
+    tile: Constants,
     adds: Constant,
     rows: int,
     cols: int,
@@ -170,7 +171,7 @@ def _convolve(
 
 @native
 def _add_correlations(
-    tile: Constant,
+    tile: Constants,
     tap_count: int,
     filter_count: int,
     pixel_count: int,

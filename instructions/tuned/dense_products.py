@@ -23,6 +23,7 @@ from ..native.language import (
 )
 from ..session import Session
 from ..values import Dense
+from . import vector_products
 from .tiles import TILE_ROWS, aligned, lanes, multiply, round_up, strides_of
 
 # A block of the right factor, or a result that is added to again and again, stays in a core's own
@@ -117,11 +118,15 @@ def _by_depth(
 
 def product(session: Session, A: Dense, B: Dense) -> Dense | None:
     (rows, depth), cols = A.shape, B.shape[1]
+    if A.dtype != B.dtype or not A.size or not B.size:
+        return None
+    if 1 in (rows, cols):
+        X, v = (A, B[:, 0]) if cols == 1 else (B.T, A[0])
+        y = vector_products.product(session, X, v)
+        return None if y is None else y.reshape(rows, cols)
     time = rows * cols * (depth + 8) * _NANOSECONDS_OF_TERM
     is_narrow = min(rows, cols, depth) <= _WIDEST_BLOCK // 2 or max(rows, cols) <= 2 * _WIDEST_BLOCK
     if time < _SHORTEST or (time > _LONGEST and not is_narrow):
-        return None
-    if min(rows, cols) < 2 or not depth or A.dtype != B.dtype:
         return None
     is_deep = depth > max(rows, cols) and rows * cols <= _CELLS_OF_BLOCK
     if is_deep and _by_row(B) and (_by_row(A.T) or rows <= 2 * TILE_ROWS):

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..native.functions import NativeFunction, native, parts_for, share
-from ..native.language import Array, Constant, Lanes, lanes_of, load, where
+from ..native.language import Array, Constant, Constants, Lanes, lanes_of, load, where
 from ..native.maths import sigmoid, tanh
 from ..recurrent.cells import Cell, GruCell, LstmCell, PlainCell, State, Trace, Weights
 from ..recurrent.layer import Layer
@@ -36,7 +36,7 @@ def _some(cells: Array, at: int, count: int) -> Lanes:
 
 @native
 def _lstm(
-    order: Constant,
+    order: Constants,
     units: int,
     count: int,
     z: Array,
@@ -62,7 +62,7 @@ def _lstm(
 
 @native
 def _lstm_backward(
-    order: Constant,
+    order: Constants,
     units: int,
     count: int,
     dh: Lanes,

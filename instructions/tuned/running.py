@@ -32,7 +32,7 @@ def _maximum(before: Lanes, cell: Lanes) -> Lanes:
     return where(before != before, before, max(before, cell))
 
 
-_FOLDS = {np.add: _add, np.multiply: _multiply, np.minimum: _minimum, np.maximum: _maximum}
+_FOLDS = {"add": _add, "multiply": _multiply, "minimum": _minimum, "maximum": _maximum}
 _FOLD = _add
 
 
@@ -46,7 +46,7 @@ def _down(rows: int, cols: int, X: Array, Y: Array) -> None:
 
 
 def down_columns(session: Session, fold: np.ufunc, X: Dense) -> Dense | None:
-    kernel = _down.where(_FOLD=_FOLDS[fold])
+    kernel = _down.where(_FOLD=_FOLDS[fold.__name__])
     suits = X.flags.c_contiguous and min(X.shape) > 1
     if not suits or not session.native.pays(kernel, X.size * _NANOSECONDS_SAVED_ON_CELL):
         return None

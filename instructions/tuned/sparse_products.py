@@ -237,8 +237,8 @@ def product(session: Session, S: Sparse, transposed: bool, D: Dense) -> Dense | 
     (rows, cols), operands = S.shape, (*arrays_of(S), np.ascontiguousarray(D))
     if not transposed:
         Y = np.empty((rows, width), D.dtype)
-        sizes = (rows,) if width == 1 else (rows, width, _band(D, S.nnz))
-        kernel.parallel(session.threads, parts_for(time), *sizes, *operands, Y)
+        of_matrix = () if width == 1 else (width, _band(D, S.nnz))
+        kernel.parallel(session.threads, parts_for(time), rows, *of_matrix, *operands, Y)
         return Y
     affordable = S.nnz // (_CELLS_FOR_OWN_RESULT * max(cols, 1))
     parts = parts_for(time, most=max(1, min(affordable, _MOST_OWN_RESULTS)))

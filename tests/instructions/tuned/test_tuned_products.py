@@ -109,3 +109,18 @@ def test_a_dense_factor_that_selects_columns(band):
     S, D = uneven(random, 3000, 90, np.float64), np.zeros((90, 5))
     D[band] = random.standard_normal(D[band].shape)
     assert_close(sparse_products.product(session(), S, False, D), S @ D)
+
+
+@each_precision
+@pytest.mark.parametrize("shape", [(131, 2047), (30_001, 9), (1003, 263)])
+def test_a_large_matrix_and_a_vector(dtype, shape):
+    random = np.random.default_rng(6)
+    X = with_odd_cells(random, random.standard_normal((shape[0], shape[1] + 3)).astype(dtype))[
+        :, 3:
+    ]
+    u, v = (random.standard_normal((side, 2)).astype(dtype)[:, :1] for side in shape)
+    for A, B in ((X, v), (X.T, u), (u.T, X), (v.T, X.T)):
+        with np.errstate(all="ignore"):
+            results = [dense_products.product(session(dtype, threads), A, B) for threads in (1, 3)]
+            assert_close(results[0], A @ B)
+        np.testing.assert_array_equal(*results)
