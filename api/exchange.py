@@ -111,6 +111,8 @@ class Exchange:
 
     def _array(self, array: Any) -> Value:
         matrix = self._real(array)
+        if not matrix.flags.aligned:  # as in packed records; kernels step from cell to cell
+            matrix = matrix.copy()
         return _lent(matrix[:, None] if matrix.ndim == 1 else matrix)
 
     def _sparse(self, matrix: Any) -> Value:

@@ -15,8 +15,9 @@ from .values import Dense, Matrix, Sparse, is_sparse
 DENSEST = 0.1
 # Below this many cells, SciPy's cost for a call outweighs what it saves.
 FEWEST_CELLS = 16384
-# A dense row up to this width is read as quickly as a sparse one, unless that is empty.
-NARROW = 16
+# A dense row up to this width is read as quickly as a sparse one, unless that is empty. So such
+# a matrix is dense until its memory matters.
+NARROW, _MOST_NARROW_CELLS = 16, 2**23
 
 
 def scipy_sparse() -> Any:
@@ -27,8 +28,9 @@ def scipy_sparse() -> Any:
 
 def worth_sparse(rows: int, cols: int, non_zeros: float) -> bool:
     cells = rows * cols
-    saves_reading = cols > NARROW or (cols > 1 and 2 * non_zeros <= rows)
-    return saves_reading and cells >= FEWEST_CELLS and non_zeros <= DENSEST * cells
+    if cols <= NARROW and cells <= _MOST_NARROW_CELLS and 2 * non_zeros > rows:
+        return False
+    return cols > 1 and cells >= FEWEST_CELLS and non_zeros <= DENSEST * cells
 
 
 def dense(X: Matrix) -> Dense:
