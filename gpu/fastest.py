@@ -12,14 +12,14 @@ from contextlib import AbstractContextManager, suppress
 from typing import TYPE_CHECKING, TypeAlias
 
 from . import disk_cache
-from .errors import NotSupported, OutOfDeviceMemory
+from .errors import GPUUnavailable, NotSupported, OutOfDeviceMemory
 from .kernels import Kernel
 
 if TYPE_CHECKING:
     from .context import GPUContext
 
 #: Sets a rival up and gives its work. None or `NotSupported` means that it can never do the
-#: problem, and `OutOfDeviceMemory` that it cannot now.
+#: problem, and a lack of memory or of its library that it cannot now.
 Trial: TypeAlias = Callable[[str], AbstractContextManager[Callable[[], object] | None]]
 
 _LEAST_TIMED = 2**22
@@ -73,7 +73,7 @@ def ranked(
                     times[rival] = device_milliseconds(gpu, work, to_beat) if work else math.inf
             except NotSupported:
                 times[rival] = math.inf
-            except OutOfDeviceMemory:
+            except (OutOfDeviceMemory, GPUUnavailable):
                 continue
             gpu.memory.trim()  # a loser's workspace can be large, and nothing will reuse it
         _remember(key, times, [__file__, *gpu.library_files()])

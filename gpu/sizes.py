@@ -1,4 +1,9 @@
-"""Amounts of memory in words, for the device and the host alike."""
+"""Amounts of memory in words, and counts of tiles, for the device and the host alike."""
+
+
+def pieces(count: int, each: int) -> int:
+    """How many of size `each` it takes to cover `count`."""
+    return -(-count // each)
 
 
 def bytes_text(size: float) -> str:

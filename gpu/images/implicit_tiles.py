@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
+from ..sizes import pieces
 from .specs import Axis, ConvolutionSpec
 
 _WARP = 32
@@ -60,8 +61,8 @@ class _Side(NamedTuple):
         if not backward:
             return _Side(1, axis.steps, axis.taps, axis.stride, axis.dilation)
         common = math.gcd(axis.stride, axis.dilation)
-        taps = _pieces(axis.taps, axis.stride // common)
-        positions = _pieces(axis.size, axis.stride)
+        taps = pieces(axis.taps, axis.stride // common)
+        positions = pieces(axis.size, axis.stride)
         return _Side(min(axis.stride, axis.size), positions, taps, 1, axis.dilation // common)
 
     @property
@@ -78,10 +79,10 @@ def gather_tiling(spec: ConvolutionSpec, backward: bool, itemsize: int, processo
 
     def count(tiles: GatherTiles) -> tuple[int, int]:
         """The blocks, and the steps of each sum."""
-        strips = spec.input_shape[0] * _pieces(down.positions, tiles.rows) * across.positions
-        kinds = spec.groups * down.phases * across.phases * _pieces(targets, tiles.tile)
-        steps = sources * _pieces(down.taps, tiles.row_taps) * across.taps
-        return kinds * _pieces(strips, tiles.lanes), steps
+        strips = spec.input_shape[0] * pieces(down.positions, tiles.rows) * across.positions
+        kinds = spec.groups * down.phases * across.phases * pieces(targets, tiles.tile)
+        steps = sources * pieces(down.taps, tiles.row_taps) * across.taps
+        return kinds * pieces(strips, tiles.lanes), steps
 
     rows = _even_piece(down.positions, _LONGEST_STRIP)
     tile = _even_piece(targets, min(32, _GATHER_SUM_BYTES // itemsize // rows))
@@ -92,7 +93,7 @@ def gather_tiling(spec: ConvolutionSpec, backward: bool, itemsize: int, processo
         slices *= 2
     tiles = tiles._replace(lanes=max(_WARP, 128 // slices), slices=slices)
     blocks, steps = count(tiles)
-    step_bytes = _pieces(tiles.tile * tiles.row_taps * itemsize, 16) * 16
+    step_bytes = pieces(tiles.tile * tiles.row_taps * itemsize, 16) * 16
     defines = {
         **_macros(tiles),
         "BACKWARD": backward,
@@ -110,7 +111,7 @@ def filter_tiling(spec: ConvolutionSpec, itemsize: int, processors: int) -> Tili
     extents["row_taps"] = down.taps
 
     def count_blocks(tiles: FilterTiles) -> int:
-        counts = (_pieces(extent, getattr(tiles, name)) for name, extent in extents.items())
+        counts = (pieces(extent, getattr(tiles, name)) for name, extent in extents.items())
         return spec.groups * math.prod(counts)
 
     room = _FILTER_SUM_BYTES // itemsize // down.row_taps
@@ -123,10 +124,10 @@ def filter_tiling(spec: ConvolutionSpec, itemsize: int, processors: int) -> Tili
         while count_blocks(tiles) < processors and getattr(tiles, name) > 1:
             tiles = tiles._replace(**{name: getattr(tiles, name) // 2})
     rows = _even_piece(down.positions, min(_LONGEST_STRIP, 128 // itemsize // tiles.tile))
-    strips = spec.input_shape[0] * _pieces(down.positions, rows) * spec.axes[1].steps
+    strips = spec.input_shape[0] * pieces(down.positions, rows) * spec.axes[1].steps
     light = math.prod(getattr(tiles, name) for name in extents) * itemsize <= _FILTER_SUM_BYTES // 4
     threads = 512 if light and count_blocks(tiles) < 4 * processors else 128
-    tiles = tiles._replace(rows=rows, threads=min(threads, _pieces(strips, _WARP) * _WARP))
+    tiles = tiles._replace(rows=rows, threads=min(threads, pieces(strips, _WARP) * _WARP))
     return Tiling(_macros(tiles), count_blocks(tiles), tiles.threads)
 
 
@@ -134,10 +135,6 @@ def _macros(tiles: GatherTiles | FilterTiles) -> dict[str, Any]:
     return {name.upper(): value for name, value in tiles._asdict().items()}
 
 
-def _pieces(count: int, each: int) -> int:
-    return -(-count // each)
-
-
 def _even_piece(count: int, most: int) -> int:
     """The size of the fewest pieces of at most `most` that cover `count`, with least left over."""
-    return _pieces(count, _pieces(count, most))
+    return pieces(count, pieces(count, most))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ..array import DeviceArray
 from ..nvidia import hopper
+from ..sizes import pieces
 from .convolution import ConvolutionAlgorithm
 from .cuda_text import axes_defines
 from .specs import ConvolutionSpec
@@ -129,18 +130,18 @@ def _product_sizes(spec: ConvolutionSpec, direction: str) -> tuple[int, int, int
 
 def _best_tiling(spec: ConvolutionSpec, direction: str, processors: int) -> _Tiling:
     rows, columns, depth = _product_sizes(spec, direction)
-    stages = max(-(-depth // _DEPTH), 1)
+    stages = max(pieces(depth, _DEPTH), 1)
     row_tiles, row_warps = 1 + (rows > 16), 1 + (rows > 32)
     costs = {}
     for column_tiles in range(2, 7):
-        tiles = spec.groups * -(-rows // (16 * row_tiles * row_warps))
-        tiles *= -(-columns // (16 * column_tiles))
+        tiles = spec.groups * pieces(rows, 16 * row_tiles * row_warps)
+        tiles *= pieces(columns, 16 * column_tiles)
         for most_parts in (1, min(max(processors // max(tiles, 1), 1), _MOST_PARTS)):
-            span = -(-stages // most_parts)
-            parts = -(-stages // span)
+            span = pieces(stages, most_parts)
+            parts = pieces(stages, span)
             tiling = _Tiling(row_tiles, row_warps, column_tiles, span, parts, tiles * parts)
             # In clocks: multiplying, and the share of gathering that it does not hide.
             stage = tiling.rows * tiling.columns / 4 + 3 * (tiling.rows + tiling.columns)
-            waves = -(-tiling.blocks // processors)
+            waves = pieces(tiling.blocks, processors)
             costs[tiling] = waves * (span + _FIXED_STAGES) * stage + 5000 * (parts > 1)
     return min(costs, key=costs.__getitem__)

@@ -11,6 +11,7 @@ from ..array import DeviceArray
 from ..errors import GPUError, NotCapturable, NotSupported, OutOfDeviceMemory
 from ..fastest import ranked
 from ..nvidia.cudnn_rnn import MOST_STEPS, algorithms_to_try
+from ..nvidia.replays import CALLS_BEFORE_CAPTURE
 from .cudnn_network import CudnnNetwork
 from .layered import LayeredNetwork, Recurrence
 from .lengths import Lengths
@@ -119,4 +120,6 @@ class Choice:
                 for one in passes:
                     one()
 
+            for _ in range(CALLS_BEFORE_CAPTURE * isinstance(network, CudnnNetwork)):
+                work()  # from then on its calls are replayed, as they would be in a loop
             yield work

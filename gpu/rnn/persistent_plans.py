@@ -7,6 +7,8 @@ import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from ..sizes import pieces
+
 CLUSTER_SIZES = (1, 2, 4, 8, 16)
 _WARP = 32
 _LINE = 128
@@ -45,7 +47,7 @@ class LaunchPlan(NamedTuple):
         return f"{sizes}, {product}"
 
     def clusters(self, batch: int) -> int:
-        return _pieces(batch, self.rows * self.groups)
+        return pieces(batch, self.rows * self.groups)
 
 
 class Tiles:
@@ -55,12 +57,12 @@ class Tiles:
         self, plan: LaunchPlan, gates: int, hidden: int, itemsize: int, backward: bool
     ) -> None:
         self._plan, self._gates, self._itemsize, self._backward = plan, gates, itemsize, backward
-        self.units = units = _pieces(hidden, plan.blocks)
+        self.units = units = pieces(hidden, plan.blocks)
         own, whole = gates * units, plan.blocks * units
         columns, depth = (whole, own) if backward else (own, whole)
         chunk = plan.spread * 16 // itemsize
         self.columns = _rounded(columns, _WARP)
-        self.slices = max(1, min(plan.warps * _WARP // self.columns, _pieces(depth, chunk)))
+        self.slices = max(1, min(plan.warps * _WARP // self.columns, pieces(depth, chunk)))
         self.depth = _rounded(depth, self.slices * chunk)
         self.multipliers, self.cells = self.columns * self.slices, plan.rows * units
         self.owners = _rounded(self.cells, _WARP)
@@ -72,7 +74,7 @@ class Tiles:
         self.partial_width = units if backward else self.columns + 2 * plan.tensor
         self.sources = self.slices * (plan.blocks if backward else 1)
         # Each quarter of a processor has 512 registers for a lane of its warps.
-        self._registers = min(512 // _pieces(self.threads, 4 * _WARP) // 8 * 8, 255)
+        self._registers = min(512 // pieces(self.threads, 4 * _WARP) // 8 * 8, 255)
         sums = plan.rows * (1 if plan.tensor else plan.spread) * itemsize // 4
         room = min(self._registers - sums - 16, _MOST_WEIGHT_REGISTERS) // (4 * plan.spread)
         chunks = self.depth // self.slices // chunk
@@ -88,7 +90,7 @@ class Tiles:
             2 * rows * self.sources * self.partial_width,
             self.ahead * (self._gates + 3 * self._backward) * self.owners,
         )
-        lines = sum(_pieces(groups * cells * self._itemsize, _LINE) for cells in buffers)
+        lines = sum(pieces(groups * cells * self._itemsize, _LINE) for cells in buffers)
         return (lines + 1) * _LINE + self._stored_bytes  # the last line has the mailboxes
 
     @property
@@ -111,7 +113,7 @@ class Tiles:
     def clocks(self) -> float:
         """For one step. The weights were fitted to 125 timings on an H100, within about 10%."""
         plan, words = self._plan, self._itemsize // 4
-        warps, owners = (_pieces(count, 4 * _WARP) for count in (self.multipliers, self.owners))
+        warps, owners = (pieces(count, 4 * _WARP) for count in (self.multipliers, self.owners))
         products = warps * plan.rows * self.depth // self.slices
         if plan.tensor:
             multiply = 1.75 * products
@@ -137,7 +139,7 @@ def launch_plans(
     for plan in _plans(at_once, card.tensor_doubles and itemsize == 8, batch, directions):
         passes = [Tiles(plan, gates, hidden, itemsize, backward) for backward in (False, True)]
         if plan.blocks <= hidden and all(tiles.fits(card) for tiles in passes):
-            waves = _pieces(directions * plan.clusters(batch), at_once[plan.blocks])
+            waves = pieces(directions * plan.clusters(batch), at_once[plan.blocks])
             clocks[plan] = waves * (_START_CLOCKS + sum(tiles.clocks for tiles in passes))
     # Plans that differ only within a block differ little.
     unlike: dict[tuple[int, ...], LaunchPlan] = {}
@@ -156,8 +158,8 @@ def _plans(
     for blocks, at_once in clusters.items():
         for groups in (1, 2, 3) if blocks > 1 else (1,):
             # Rows that share the batch evenly in one wave or a few, or any that suit many waves.
-            shares = (_pieces(batch, max(waves * at_once // directions, 1)) for waves in (1, 2, 3))
-            even = [_pieces(share, groups) for share in shares]
+            shares = (pieces(batch, max(waves * at_once // directions, 1)) for waves in (1, 2, 3))
+            even = [pieces(share, groups) for share in shares]
             counts = {*even, *(rows for rows in (1, 2, 4, 8) if rows < even[-1])}
             for rows, warps, (spread, tensor) in itertools.product(
                 sorted(counts), (4, 8, 16), products
@@ -167,9 +169,5 @@ def _plans(
                     yield LaunchPlan(blocks, rows, groups, warps, spread, tensor)
 
 
-def _pieces(count: int, each: int) -> int:
-    return -(-count // each)
-
-
 def _rounded(count: int, step: int) -> int:
-    return _pieces(count, step) * step
+    return pieces(count, step) * step

@@ -4,7 +4,14 @@ from contextlib import contextmanager
 
 import pytest
 
-from dmlrt.gpu import GPUContext, GPUSettings, OutOfDeviceMemory, RnnAlgorithm, RnnSpec
+from dmlrt.gpu import (
+    GPUContext,
+    GPUSettings,
+    GPUUnavailable,
+    OutOfDeviceMemory,
+    RnnAlgorithm,
+    RnnSpec,
+)
 from dmlrt.gpu.errors import NotSupported
 from dmlrt.gpu.fastest import ranked
 
@@ -52,8 +59,9 @@ def test_a_changed_library_is_timed_again(fake, cache, tmp_path):
     assert rank()[1] == list(CALLS)
 
 
-def test_a_shortage_of_memory_is_not_held_against_a_rival(cache):
-    assert rank({**CALLS, "quick": OutOfDeviceMemory("full")})[0][0] == "middling"
+@pytest.mark.parametrize("lack", [OutOfDeviceMemory("full"), GPUUnavailable("no library")])
+def test_what_a_rival_lacks_today_is_not_held_against_it(cache, lack):
+    assert rank({**CALLS, "quick": lack})[0][0] == "middling"
     assert rank() == (FASTEST_FIRST, ["quick"])
 
 
