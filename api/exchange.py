@@ -35,7 +35,8 @@ def scalar_from(value: Any) -> Scalar | None:
 
 
 def _lent(matrix: Dense) -> Dense:
-    view = matrix.view()
+    # Kernels count strides in cells, which a field of packed records does not allow.
+    view = matrix.view() if matrix.flags.aligned else matrix.copy()
     view.setflags(False)  # type: ignore[call-arg]  # `write`, which by name takes longer
     return view
 
@@ -111,8 +112,6 @@ class Exchange:
 
     def _array(self, array: Any) -> Value:
         matrix = self._real(array)
-        if not matrix.flags.aligned:  # as in packed records; kernels step from cell to cell
-            matrix = matrix.copy()
         return _lent(matrix[:, None] if matrix.ndim == 1 else matrix)
 
     def _sparse(self, matrix: Any) -> Value:
