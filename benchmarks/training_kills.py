@@ -2,13 +2,16 @@
 
     python benchmarks/training_kills.py [--kills 20] [--seed 0] [--config FILE [--set KEY=VALUE]]
 
-Every other SIGKILL comes after a random time. The others wait, from such a time on, until a
-checkpoint is being written. Without a config it trains on made-up images, with every kind of state:
-dropout, running statistics, a schedule, clipping and a short last batch.
+Each SIGKILL comes at a random time in a random epoch, or while the process starts. Every other one
+then waits until a checkpoint is being written.
+
+Without a config it trains on made-up images, with every kind of state: dropout, running statistics,
+a schedule, clipping and a short last batch.
 """
 
 import argparse
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -40,7 +43,7 @@ optimizer = { type = "adamw", lr = 0.003 }
 schedule = { type = "cosine", warmup = 20 }
 clip = { norm = 1 }
 batch_size = 50
-epochs = 150
+epochs = 300
 """
 
 
@@ -61,18 +64,20 @@ def half_written(run: Path) -> dict[Path, int]:
         return {}
 
 
-def kill_once(command: list[str], run: Path, delay: float, *, in_a_write: bool) -> bool:
-    """Whether it left a checkpoint half written. A negative delay counts from the very start."""
+def kill_once(command: list[str], run: Path, epoch: int, delay: float, *, in_a_write: bool) -> bool:
+    """So long after an epoch, or for 0 after the start. Tells if a checkpoint is half written."""
     before = half_written(run)
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as child:
-        for _ in range(2 if delay >= 0 else 0):  # the opening line, and that of an epoch
-            child.stdout.readline()
-        time.sleep(abs(delay))
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as child:
+        for line in child.stdout if epoch else ():
+            if (found := re.match(rb"epoch (\d+)", line)) and int(found[1]) >= epoch:
+                break
+        time.sleep(delay)
         while in_a_write and child.poll() is None and half_written(run).items() <= before.items():
             time.sleep(0.0001)
         child.kill()
+        said = child.stderr.read().decode()
     if child.returncode != -signal.SIGKILL:
-        sys.exit(f"the run ended by itself, with status {child.returncode}")
+        sys.exit(f"the run ended by itself, with status {child.returncode}\n{said}")
     return not half_written(run).items() <= before.items()
 
 
@@ -85,13 +90,15 @@ def main(options: argparse.Namespace, folder: Path) -> int:
         times = [time.perf_counter(), *(time.perf_counter() for _ in child.stdout)]
     if child.returncode:
         return 1
-    starting, training = times[2] - times[0], times[-1] - times[2]
+    epochs = len((alone / "metrics.csv").read_text().splitlines()) - 1
+    starting, an_epoch = times[2] - times[0], (times[-1] - times[2]) / epochs
     resume, in_writes = [*train, "--out", str(killed), "--resume"], 0
-    for kill in range(options.kills):
-        delay = (
-            -rng.uniform(0, starting) if kill % 4 == 0 else rng.uniform(0, training / options.kills)
-        )
-        in_writes += kill_once(resume, killed, delay, in_a_write=kill % 2 == 1)
+    # The last epochs are spared, so that the wait for a checkpoint does not outlast the run.
+    moments = sorted(rng.randint(1, max(epochs * 2 // 3, 1)) for _ in range(options.kills))
+    for kill, epoch in enumerate(moments):
+        epoch, longest = (0, starting / 2) if kill % 6 == 0 else (epoch, an_epoch)
+        delay = rng.uniform(0, longest)
+        in_writes += kill_once(resume, killed, epoch, delay, in_a_write=kill % 2 == 1)
     last = subprocess.run(resume, check=True, capture_output=True, text=True)
     print(f"{options.kills} kills, of which {in_writes} left a checkpoint half written")
     print(f"the last start: {last.stdout.splitlines()[0]}")
