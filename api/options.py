@@ -29,6 +29,7 @@ _USAGE = """dmlrt FILE [options]          run a script; also -f FILE, or -s 'COD
        dmlrt export DIR --onnx FILE"""
 _GPU_HELP = "use the GPU where it pays, or for all that it can do"
 _LIBRARY_HELP = "SystemDS.jar, or a folder with Apache's DML library"
+_EXEC_MODES = {"singlenode": "singlenode", "hybrid": "singlenode", "dask": "dask"}
 # These flags take the next word only if it is one of their values, so a file may follow them.
 _OPTIONAL_VALUES = {
     "-gpu": ("force", "cost"),
@@ -106,13 +107,13 @@ def _parser(command: str | None) -> _Parser:
         default=[],
         help="one setting, such as gpu.free=eager",
     )
+    add("-exec", metavar="MODE", choices=_EXEC_MODES, help="singlenode, the default, or dask")
     add("-seed", metavar="N", type=int, help="make unseeded random numbers repeat")
     if command == "repl":
         return parser
     add("-stats", metavar="[N]", type=int, help="print the N heaviest instructions and lines")
     add("--trace", metavar="FILE", help="write a trace of the run, for Perfetto")
     add("-explain", metavar="", help="print the instructions and their devices before the run")
-    add("-exec", metavar="MODE", choices=["singlenode", "hybrid"], help="singlenode, the default")
     return parser
 
 
@@ -152,6 +153,7 @@ def _with_values_attached(words: Sequence[str]) -> list[str]:
 def flags_of(options: argparse.Namespace) -> dict[str, Any]:
     """The settings that have flags of their own."""
     flags = {"seed": getattr(options, "seed", None), "library": options.library}
+    flags["exec"] = _EXEC_MODES.get(getattr(options, "exec", None) or "")
     if options.gpu:
         flags |= {"device": "gpu", "gpu.force": options.gpu == "force" or None}
     return {key: value for key, value in flags.items() if value is not None}

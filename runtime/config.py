@@ -12,6 +12,7 @@ from typing import Any
 
 from ..gpu.settings import EVICTION_POLICIES, FREE_POLICIES, MEMORY_KINDS, PRECISIONS, GPUSettings
 from ..lang.errors import Source, Span, did_you_mean, error_at
+from .cluster.settings import DaskSettings
 from .config_files import read_settings, systemds_setting
 
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
@@ -72,6 +73,18 @@ def _path(value: Any) -> str:
     return str(value)
 
 
+def _scheduler(value: Any) -> Any:
+    if not (isinstance(value, str) and value.strip()) and not hasattr(value, "scheduler_info"):
+        raise _Refused('an address such as "tcp://host:8786", or a distributed.Client')
+    return value
+
+
+def _memory(value: Any) -> int:
+    if not (size := _size(value)):
+        raise _Refused("more than 0")
+    return size
+
+
 #: Every key, and what checks its value.
 SETTINGS: dict[str, Callable[[Any], Any]] = {
     "device": _choice("cpu", "gpu", "auto"),
@@ -93,6 +106,12 @@ SETTINGS: dict[str, Callable[[Any], Any]] = {
     "gpu.graphs": _flag,
     "gpu.convolution": _choice("auto", "cudnn", "implicit"),
     "gpu.rnn": _choice("auto", "cudnn", "persistent", "stepwise"),
+    "exec": _choice("singlenode", "dask"),
+    "dask.address": _scheduler,
+    "dask.workers": _whole(1),
+    "dask.memory_limit": _memory,
+    "dask.partition_above": _size,
+    "dask.checkpoint_folder": _path,
 }
 
 
@@ -154,6 +173,12 @@ class Settings:
     library: str | None = None
     force_gpu: bool = False
     gpu: GPUSettings = field(default_factory=GPUSettings)
+    exec: str | None = None
+    dask: DaskSettings = field(default_factory=DaskSettings)
+
+    @property
+    def uses_cluster(self) -> bool:
+        return self.exec == "dask" if self.exec else self.dask.address is not None
 
     def replace(self, key: str, value: Any) -> Settings:
         match key.split("."):
@@ -164,6 +189,8 @@ class Settings:
                 key, value = "gpu", dataclasses.replace(self.gpu, free=by_kind | {kind: value})
             case ["gpu", name]:
                 key, value = "gpu", dataclasses.replace(self.gpu, **{name: value})
+            case ["dask", name]:
+                key, value = "dask", self.dask._replace(**{name: value})
         return dataclasses.replace(self, **{key: value})
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from ..gpu.errors import GPUError, GPUUnavailable
 from ..instructions.blas_threads import limited_blas, usable_cores
 from ..instructions.native.policy import Mode
-from ..lang.errors import DMLError
+from ..lang.errors import DMLError, Fault, error_at
 from .config import Settings
 from .control import CURRENT, Cancelled, Governed, Stopped
 from .library import Files
@@ -24,6 +24,7 @@ from .statistics import Statistics
 if TYPE_CHECKING:
     from ..gpu.context import GPUContext
     from ..lang.fusion.targets import Target
+    from .cluster.connection import Cluster
     from .placement import Placement
 
 _NOTHING = nullcontext()
@@ -42,11 +43,28 @@ class Engine:
             from . import placement
 
             self.placement = placement.Placement(self.gpu, force=settings.force_gpu)
+        self.native_mode: Mode = "when it pays" if settings.optimize else "never"
+        self.cluster = self._open_cluster() if settings.uses_cluster else None
         self.statistics = Statistics(self.gpu) if keep_statistics else None
         self.lowering = Lowering(self.placement, self.statistics)
-        self.native_mode: Mode = "when it pays" if settings.optimize else "never"
         self._gpu_lock = threading.RLock()
         self._closed = False
+
+    def _open_cluster(self) -> Cluster:
+        with ExitStack() as unless_open:
+            if self.gpu is not None:
+                unless_open.callback(self.gpu.close)
+            try:
+                from .cluster.connection import Cluster
+
+                cluster = Cluster(self)
+            except ModuleNotFoundError as error:
+                message = f"running on a cluster needs {error.name}, which is not installed"
+                raise error_at(None, message, "pip install 'dmlrt[dask]'") from None
+            except Fault as fault:
+                raise error_at(None, fault.message, fault.help) from None
+            unless_open.pop_all()
+        return cluster
 
     @property
     def plans_at_once(self) -> bool:
@@ -96,6 +114,8 @@ class Engine:
     def close(self) -> None:
         with self._gpu_lock:
             self._closed = True
+            if self.cluster is not None:
+                self.cluster.close()
             if self.gpu is not None:
                 self.gpu.close()
 

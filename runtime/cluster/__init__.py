@@ -1,0 +1,1 @@
+"""Running on a Dask cluster, which does the scheduling, the spilling and the recovery."""

@@ -1,0 +1,84 @@
+"""What runs around every task on a worker."""
+
+from __future__ import annotations
+
+import functools
+import pickle
+import pkgutil
+import threading
+from collections.abc import Callable
+from contextlib import closing
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...instructions.native.policy import Mode, Policy
+from ...lang.errors import Fault
+from ..config import Settings
+from ..engine import Engine
+from ..library import script_from_text
+from ..program import Program
+from ..session import RunSession
+
+VERSION_NAME = "dmlrt:__version__"
+# A task stands for many like it. Its own sizes alone decide which kernels it uses, so that a block
+# which is computed again gets the same bits.
+_LIKE_TASKS = 256
+_MAKING = threading.Lock()
+
+
+class Terms(NamedTuple):
+    """What a worker must share with the driver."""
+
+    version: str
+    #: Pickled, because another version must be able to read as far as the version.
+    settings: bytes
+    native_mode: Mode
+
+
+def version() -> str:
+    return pkgutil.resolve_name(VERSION_NAME)
+
+
+def other_version(who: str, theirs: object, ours: str) -> Fault:
+    has = f"has dmlrt {theirs}" if isinstance(theirs, str) else "cannot import dmlrt"
+    return Fault(
+        f"{who} {has}, but this is dmlrt {ours}",
+        f"install dmlrt=={ours} for the scheduler and every worker",
+    )
+
+
+def engine_for(terms: Terms) -> Engine:
+    """This process's engine for the terms. It has one thread, no cluster and no statistics."""
+    return _empty_program(terms).engine
+
+
+def _empty_program(terms: Terms) -> Program:
+    with _MAKING:
+        return _kept_program(terms)
+
+
+@functools.lru_cache(maxsize=8)
+def _kept_program(terms: Terms) -> Program:
+    settings: Settings = pickle.loads(terms.settings)
+    engine = Engine(settings)
+    engine.native_mode = terms.native_mode
+    return Program(engine, script_from_text(""), {})
+
+
+class Task:
+    """Calls `function(session, *arguments)` in a session of its own."""
+
+    def __init__(self, terms: Terms, function: Callable[..., Any]) -> None:
+        self._terms, self._function = terms, function
+
+    def __call__(self, *arguments: Any) -> Any:
+        if version() != self._terms.version:
+            from distributed import get_worker
+
+            raise other_version(
+                f"the worker {get_worker().address}", version(), self._terms.version
+            )
+        with closing(RunSession(_empty_program(self._terms))) as session, np.errstate(all="ignore"):
+            session.native = Policy(self._terms.native_mode).branch(_LIKE_TASKS)
+            return self._function(session, *arguments)
