@@ -17,7 +17,7 @@ from .programs import PLACES_OF_EXTREMES, Layout, Leading, Program
 
 _PANEL_WIDTH = 64
 # With a longer inner dimension cuBLAS's lead in multiplying outweighs the passes that are saved.
-_LONGEST_INNER = 192
+_LONGEST_INNER = {"double": 128, "single": 64}
 # For each processor, or too many would wait for the last.
 _FEWEST_PANELS_DOWN = 3
 # A thread's rows of a panel, and the doubles of both stages in shared memory.
@@ -38,9 +38,8 @@ def can_sweep(gpu: GPUContext, group: Group, leading: Leading) -> bool:
     others = [node for place, node in enumerate(group.nodes, first) if place not in aggregates]
     return (
         tiles.has_fast_doubles(gpu)
-        and gpu.precision in ("double", "single")
         and rows >= _FEWEST_PANELS_DOWN * THREADS * gpu.driver.processors
-        and inner <= _LONGEST_INNER
+        and inner <= _LONGEST_INNER.get(gpu.precision, 0)
         and 2 * cols >= _PANEL_WIDTH
         and aggregates == set(group.outputs)
         and aggregates.isdisjoint(read)
