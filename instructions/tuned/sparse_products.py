@@ -26,9 +26,7 @@ from .tiles import aligned, lanes, round_up, store_some, zeros_like
 # A dense row is cut into panels of this many vectors, and a last one of `_TAIL`.
 _PANEL = 4
 _TAIL = 1
-# Each part of a transposed product clears and adds a result of its own, which this many stored
-# cells for each of the result's rows must repay.
-_CELLS_FOR_OWN_RESULT = 16
+_CELLS_FOR_TWO, _CELLS_FOR_OWN_RESULT = 3, 16
 _MOST_OWN_RESULTS = 16
 # With this many stored cells for each cell of the dense factor, a look at that costs nothing.
 _CELLS_FOR_LOOKING = 16
@@ -240,14 +238,22 @@ def product(session: Session, S: Sparse, transposed: bool, D: Dense) -> Dense | 
         of_matrix = () if width == 1 else (width, _band(D, S.nnz))
         kernel.parallel(session.threads, parts_for(time), rows, *of_matrix, *operands, Y)
         return Y
-    affordable = S.nnz // (_CELLS_FOR_OWN_RESULT * max(cols, 1))
-    parts = parts_for(time, most=max(1, min(affordable, _MOST_OWN_RESULTS)))
+    parts = parts_for(time, most=_own_results(S.nnz // max(cols, 1)))
     stride = 1 if width == 1 else round_up(width, lanes(D.dtype))
     sums = aligned(parts * cols * stride, D.dtype).reshape(parts, cols, stride)
     sizes = (rows, cols) if width == 1 else (rows, cols, width, stride)
     kernel.parallel(session.threads, parts, *sizes, *operands, sums)
     total = sums.sum(axis=0) if parts > 1 else sums[0]
     return np.ascontiguousarray(total[:, :width])
+
+
+def _own_results(cells_of_column: int) -> int:
+    """Each part of a transposed product clears and adds a result of its own, which its share of the
+    cells must repay. The second part does so soonest."""
+    affordable = max(
+        cells_of_column // _CELLS_FOR_OWN_RESULT, 1 + (cells_of_column >= _CELLS_FOR_TWO)
+    )
+    return min(affordable, _MOST_OWN_RESULTS)
 
 
 def _band(D: Dense, stored: int) -> Dense:
