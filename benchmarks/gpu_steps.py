@@ -20,7 +20,7 @@ import sys
 import tempfile
 import tomllib
 import traceback
-from concurrent.futures import ProcessPoolExecutor, wait
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from itertools import product
 from pathlib import Path
@@ -104,6 +104,8 @@ def measure(cases, peers, settings):
                 if process := compilers.get(case) if peer == "compiled" else torch:
                     timings[peer] = or_failure(process.submit(in_torch, *case, peer).result)
             yield case, timings
+        with ThreadPoolExecutor(len(compilers) + 1) as threads:  # each takes seconds to end
+            threads.map(ProcessPoolExecutor.shutdown, [torch, *compilers.values()])
 
 
 def report(results):

@@ -63,7 +63,7 @@ CHECKS = {
 }
 BENCHMARKS = {
     name: [sys.executable, f"benchmarks/{name}.py"]
-    for name in ("gpu_memory", "gpu_placement", "image_kernels", "lstm_step", "rnn_rounds")
+    for name in ("gpu_memory", "gpu_placement", "image_kernels", "rnn_rounds")
 }
 BENCHMARKS["gpu_steps"] = [sys.executable, "benchmarks/gpu_steps.py"]
 BENCHMARKS["gpu_process"] = [sys.executable, "benchmarks/gpu_process.py"]

@@ -47,6 +47,8 @@ class Training:
         torch.backends.cudnn.allow_tf32 = precision == "tf32"
         torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
         dtype = torch.float64 if precision == "double" else torch.float32
+        #: What earlier runs have left, such as cuBLAS's workspace for each of their streams.
+        self.bytes_before = torch.cuda.memory_allocated()
         self.model, self.mode, self.narrow = model, mode, precision == "bf16"
         self.net, self.first_values = network(model, given)
         self.net.to("cuda", dtype)
@@ -106,4 +108,5 @@ class Training:
                 self.step(self.X[step % len(self.X)], self.labels[step % len(self.X)])
             losses.append(self.total.item() / steps)
             seconds.append((time.perf_counter() - start) / steps)
-        return Timing(statistics.median(seconds[1:]), losses[0], torch.cuda.max_memory_allocated())
+        peak = torch.cuda.max_memory_allocated() - self.bytes_before
+        return Timing(statistics.median(seconds[1:]), losses[0], peak)

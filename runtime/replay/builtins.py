@@ -201,9 +201,11 @@ class Builtins:
         if not call or call.uses_cupy:
             return NotImplemented
         operands = []
+        # Whether a matrix stays sparse may depend on the numbers.
+        numbers = () if any(hasattr(each, "nnz") for each in arguments) else call.traits.numbers
         for slot, each in enumerate(arguments):
             name = record.parameter_at(slot).name
-            may_change = hasattr(each, "shape") or name in call.traits.numbers
+            may_change = hasattr(each, "shape") or name in numbers
             if may_change and name not in call.traits.on_host:
                 code = "q" if type(value_of(each)) is int else "d"
                 operands.append(recorder.on_device(each, code))

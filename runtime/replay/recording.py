@@ -6,7 +6,7 @@ import itertools
 import re
 import struct
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -56,7 +56,7 @@ class Recorder:
         self.gpu, self._copies, self._session = gpu, copies, session
         #: What is being recorded, for messages.
         self.title = ""
-        self.blame: Callable[[], Blame]
+        self.blame: Callable[[], Blame] = _blame_nothing
         self.draws_seeds = False
         self.report = Symbol(gpu.zeros((REPORT_DOUBLES,), np.float64), slot=REPORT_SLOT)
         self._namespace = Namespace()
@@ -266,8 +266,9 @@ class Recorder:
 
     def close(self) -> None:
         """Steps may refer to the recorder, which must not keep the rehearsal's matrices."""
-        for name in ("blame", "report", "_sent", "_session"):
-            vars(self).pop(name, None)
+        self.blame = _blame_nothing
+        self._sent.clear()
+        self.report.value.free()
 
     def finish(self, results: Sequence[Traced], wanted_on_host: Collection[int]) -> Trace:
         """`wanted_on_host` are the positions of results that are not to stay on the device."""
@@ -280,6 +281,8 @@ class Recorder:
                 if leaf.shape is None and not is_named(traced) and position not in wanted_on_host:
                     leaf = leaf._replace(where=Where.DEVICE)
                 if leaf.where is Where.HOST:
+                    if leaf.shape is not None and not is_named(traced):
+                        raise NotCapturable("it carries a matrix that is not dense")
                     on_host.append(f"{self._text(traced)}, ")
                 else:
                     symbol = self.on_device(traced)
@@ -320,6 +323,10 @@ class Recorder:
         ]
         exec(compile("\n ".join(lines), "<trace>", "exec"), self._namespace.globals)
         return self._namespace.globals["run"]
+
+
+def _blame_nothing() -> NoReturn:
+    raise NotCapturable("it checks cells outside any statement")
 
 
 def _reference(traced: Traced) -> Any:

@@ -76,6 +76,8 @@ LOOPS = {
         while (s < 45 & n > 1e-30) { q = t(S) %*% (S %*% p) + 9 * p; a = n / sum(p * q)
           w = w + a * p; r = r - a * q; m = sum(r ^ 2); p = r + m / n * p; n = m; s = s + 1
           r = r + 1 / s }""",
+    "a sparse matrix and a number": """w = t(colSums(S)); k = sum(X) / 99
+        for (i in 1:20) w = w / 2 + t(S * k) %*% (S %*% w) / 9""",
     "a test on the device": "while (sum(w) < 1e6) { w = w * 1.2 + 0.1; s = s + 1 }",
     "a flag": "on = TRUE; while (on) { w = w * 1.2 + 0.1; on = max(w) < 1e6; s = s + 1 }",
     "a branch on the device": """for (i in 1:30) {
