@@ -11,7 +11,7 @@ from typing import Any
 from ..lang.errors import DMLError, Fault, Source, Span, error_at
 from .text_files import read_source
 
-_SYSTEMDS_KEYS = {
+SYSTEMDS_KEYS = {
     "sysds.floating.point.precision": "precision",
     "sysds.optlevel": "optimize",
     "sysds.gpu.eager.cudaFree": "gpu.free",
@@ -41,12 +41,12 @@ def parse_assignment(text: str) -> dict[str, Any]:
 
 def systemds_setting(key: str, value: Any) -> tuple[str, Any] | None:
     """Our key and value for one of SystemDS's. A value that does not fit is passed on as it is."""
-    ours = _SYSTEMDS_KEYS.get(key)
+    ours = SYSTEMDS_KEYS.get(key)
     if ours == "optimize" and type(value) is int:
         value = value >= 2
     elif ours == "gpu.free" and str(value).lower() in ("true", "false"):
         value = "eager" if str(value).lower() == "true" else "lazy"
-    elif ours == "gpu.index" and (cards := re.fullmatch(r"-1|(\d+)([-,\s]+\d+)*", str(value))):
+    elif ours == "gpu.index" and (cards := re.fullmatch(r"-1|(\d{1,9})([-,\s]+\d+)*", str(value))):
         value = int(cards[1] or 0)
     return None if ours is None else (ours, value)
 
@@ -92,9 +92,9 @@ def _from_xml(source: Source) -> dict[str, Any]:
     settings, ignored = {}, []
     for element in root:
         key = element.tag
-        if key in _SYSTEMDS_KEYS or not key.startswith("sysds."):
+        if key in SYSTEMDS_KEYS or not key.startswith("sysds."):
             settings[key] = _parse_value((element.text or "").strip())
-        elif nearest := difflib.get_close_matches(key, _SYSTEMDS_KEYS, 1, _MISSPELT):
+        elif nearest := difflib.get_close_matches(key, SYSTEMDS_KEYS, 1, _MISSPELT):
             start = source.text.find(f"<{key}") + 1
             span = Span(source, start, start + len(key))
             raise error_at(span, f"there is no setting '{key}'", f"did you mean '{nearest[0]}'?")

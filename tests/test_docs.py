@@ -5,8 +5,8 @@ import runpy
 
 import pytest
 
-from dmlrt.runtime.config import SETTINGS
 from support.cases import ROOT
+from support.dml import printed
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -23,22 +23,37 @@ def test_python_examples(page, tmp_path, monkeypatch):
     run_examples(page)
 
 
+def test_dml_examples(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "measurements.csv").write_text("1,2\n3,4\n")
+    (tmp_path / "orders.csv").write_text("item,count\nnail,7\n")
+    blocks = [
+        b
+        for page in PAGES
+        for b in re.findall(r"```dml\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+    ]
+    assert len(blocks) > 5
+    for block in blocks:
+        shown, promised = printed(block).splitlines(), re.findall(r"# prints (.*)", block)
+        assert shown == promised or not promised
+
+
 @pytest.mark.gpu
 def test_python_examples_on_the_gpu(real_gpu):
     run_examples("docs/gpu.md")
 
 
-def test_the_reference_is_that_of_the_table():
-    writer = runpy.run_path(str(ROOT / "docs" / "write_builtins.py"))
-    assert writer["PAGE"].read_text("utf-8") == writer["page"](), "run docs/write_builtins.py"
-
-
-def test_every_setting_is_documented():
-    text = (ROOT / "docs" / "command-line.md").read_text("utf-8")
-    assert [key for key in SETTINGS if f"`{'.'.join(key.split('.')[:2])}`" not in text] == []
+def test_the_reference_is_that_of_the_records():
+    for name, page in runpy.run_path(str(ROOT / "docs" / "write_reference.py"))["PAGES"].items():
+        assert (ROOT / "docs" / name).read_text("utf-8") == page(), "run docs/write_reference.py"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!http)([\w/.-]+\.md)", page.read_text("utf-8"))
-    assert [target for target in targets if not (page.parent / target).is_file()] == []
+    for file, anchor in re.findall(r"\]\((?!http)([\w/.-]*)#?([\w-]*)\)", page.read_text("utf-8")):
+        text = (page.parent / (file or page.name)).read_text("utf-8")
+        headings = re.findall(r"(?m)^#+ (.*)", text.lower())
+        assert anchor in [
+            "",
+            *(re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings),
+        ]

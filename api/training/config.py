@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from ..lang.errors import Diagnostic, DMLError, Source, Span, error_at
-from ..runtime.config import SETTINGS
 from ..runtime.config_files import read_settings
+from ..runtime.setting_records import SETTINGS
 from .declarations import Json, KeyPath, Problem, Typed, key_text
 from .keys import CONFIG, TRAIN_KEYS
 from .toml_places import key_places

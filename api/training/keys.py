@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..lang.errors import DMLError
-from ..runtime.config import SETTINGS, Config
+from ..runtime.config import Config
+from ..runtime.setting_records import SETTINGS
 from .declarations import (
     Choice,
     Declaration,
