@@ -27,7 +27,7 @@ from pathlib import Path
 
 from steps.models import MODELS, Timing, inputs_of
 
-LOSS_TOLERANCES = {"double": 1e-8, "single": 2e-3, "tf32": 1e-2, "bf16": 3e-2}
+LOSS_TOLERANCES = {"double": 1e-10, "single": 1e-4, "tf32": 3e-4, "bf16": 1e-3}
 FULL_PRECISIONS = ("double", "single")
 PEERS = ("eager", "captured", "compiled")
 given_to = functools.lru_cache(maxsize=1)(lambda name: inputs_of(MODELS[name]))
