@@ -16,7 +16,7 @@ from ..host_memory import require_bytes, require_matrix
 from ..registry import builtin
 from ..selection import INDICES, Index, assigned_shape, select, selected_shape
 from ..shapes import Shaped
-from ..sparsity import csr, dense, from_rows, row_numbers, scipy_sparse, settle
+from ..sparsity import csr, dense, from_rows, row_numbers, scipy_sparse, settle, worth_sparse
 from ..values import Dense, Matrix, Sparse, is_sparse
 
 # Assigning into a sparse matrix rebuilds it. That costs more than being dense when it is small,
@@ -82,12 +82,27 @@ def _(X: Matrix, rows: Index, cols: Index) -> Matrix:
     if not isinstance(down, slice) or not isinstance(across, slice):
         chosen = X if rows is None else X[down, :]
         return settle(chosen if cols is None else chosen[:, across])
+    if down.stop - down.start == 1:
+        return _part_of_row(X, down.start, across)
     if across != slice(0, X.shape[1]):
         return settle(X[down, across])
     starts = X.indptr[down.start : down.stop + 1]
     stored = slice(starts[0], starts[-1])
     shape = down.stop - down.start, X.shape[1]
     return from_rows(shape, X.data[stored], X.indices[stored], starts - starts[0])
+
+
+def _part_of_row(X: Sparse, row: int, across: slice) -> Matrix:
+    """Loops ask for these, and SciPy is slow to find one."""
+    start, stop = X.indptr[row : row + 2].tolist()
+    first, last = (start + X.indices[start:stop].searchsorted((across.start, across.stop))).tolist()
+    values, columns = X.data[first:last], X.indices[first:last] - across.start
+    shape = 1, across.stop - across.start
+    if worth_sparse(*shape, len(values)):
+        return from_rows(shape, values, columns, np.array([0, len(values)], columns.dtype))
+    cells = np.zeros(shape, X.dtype)
+    cells[0, columns] = values
+    return cells
 
 
 @builtin(

@@ -1,10 +1,12 @@
-"""Assignment into a matrix that is too large to be made dense for it."""
+"""Parts of sparse matrices, and assignment into one that is too large to be made dense for it."""
 
 import numpy as np
 import pytest
 import scipy.sparse
 
 import dmlrt
+from dmlrt.instructions.builtins import indexing
+from dmlrt.instructions.sparsity import csr, dense
 
 SIZE = 2100
 INDICES = {
@@ -29,3 +31,13 @@ def test_assigning_into_a_large_sparse_matrix(rows, cols, value):
     result = dmlrt.run(f"X[{rows}, {cols}] = {value}", {"X": X, "V": V}, ["X"])["X"]
     assert result.nnz == np.count_nonzero(expected)
     assert np.array_equal(result.toarray(), expected)
+
+
+@pytest.mark.parametrize("rows", [1, 4, 9, (1, 9), (3, 5), None])
+@pytest.mark.parametrize("cols", [1, 20_000, (2, 300), (700, 19_999), None])
+def test_a_part_of_a_sparse_matrix_is_that_of_the_dense_one(rows, cols):
+    random = np.random.default_rng(0)
+    X = random.random((9, 20_000)) * (random.random((9, 20_000)) < 0.05)
+    X[3], X[0, 0], X[8, -1] = 0, 5, 7
+    got = indexing.part.sparse_kernel(csr(X), rows, cols)
+    np.testing.assert_array_equal(dense(got), indexing.part.kernel(X, rows, cols))
