@@ -44,7 +44,7 @@ class _Tiling(NamedTuple):
 
     def shared_bytes(self, itemsize: int) -> int:
         right = max(self.columns * (_DEPTH + 4), _DEPTH * (self.columns + 8))
-        sums = 2 // self.row_warps * self.rows * (self.columns + 8) * 8
+        sums = 4 // self.row_warps * self.rows * (self.columns + 8) * 8
         return max(_STAGES * (self.rows * (_DEPTH + 4) + right) * itemsize, sums)
 
 

@@ -8,7 +8,7 @@ for its depth in the sum. The directions differ only in these:
     backward-data     channel   input pixel       filter and tap
     backward-filter   filter    channel and tap   output pixel
 
-Some warps gather the next stages into shared memory while four others multiply. Singles are
+Four warps gather the next stages into shared memory while eight others multiply. Singles are
 widened on their way, since these cores match the rate of plain singles and leave the processor
 free to gather. All sums have a fixed order. CHANNELS and FILTERS count one group's.
 """
@@ -67,9 +67,10 @@ __device__ inline Place left_depth(unsigned k, unsigned pixels) {
 }
 """
 _PRODUCT = r"""
-constexpr int DEPTH = 32, STAGES = 3, MULTIPLIERS = 128, GATHERERS = 8;
+constexpr int DEPTH = 32, STAGES = 3, MULTIPLIERS = 256, GATHERERS = 4;
 constexpr int ROWS = 16 * ROW_TILES * ROW_WARPS, COLUMNS = 8 * COLUMN_TILES * 2;
-constexpr int SLICES = 2 / ROW_WARPS;
+// Two warps lie side by side. Those that the rows leave over share out a stage's depth.
+constexpr int SLICES = 4 / ROW_WARPS;
 // Lanes gather along the pixels. The paddings keep a tile's cells in different banks.
 constexpr int LINE = DEPTH + 4, RIGHT_LINE = TO_FILTER ? LINE : COLUMNS + 32 / sizeof(T);
 struct Stage { T left[ROWS][LINE], right[TO_FILTER ? COLUMNS : DEPTH][RIGHT_LINE]; };
@@ -166,7 +167,7 @@ KERNEL __launch_bounds__(MULTIPLIERS + 32 * GATHERERS, 1) tensor_convolve(
   for (unsigned i = threadIdx.x; i < ROWS * COLUMNS; i += MULTIPLIERS + 32 * GATHERERS) {
     const unsigned m = i / COLUMNS, n = i % COLUMNS, column = tile.column + n;
     double sum = shared->sums[0][m][n];
-    if (SLICES > 1) sum += shared->sums[SLICES - 1][m][n];
+    UNROLLED(k, SLICES - 1) sum += shared->sums[k + 1][m][n];
     if (row + m < MADE && column < columns)
       out[TO_FILTER ? m * TAPS + column : m * PIXELS + made_at(column)] = sum;
   }

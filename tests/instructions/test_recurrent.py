@@ -169,6 +169,7 @@ def test_passes_whose_backward_never_comes_do_not_pile_up(fake):
             [dX] = lstm_backward(X, W, b, out0, c0, all, dout, dc)""",
             lstm_problem(False),
             ["dX"],
+            graphs=False,
         )
         return fake.peak
 
