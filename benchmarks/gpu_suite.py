@@ -70,6 +70,7 @@ BENCHMARKS["gpu_process"] = [sys.executable, "benchmarks/gpu_process.py"]
 BENCHMARKS["gpu_workloads"] = [sys.executable, "benchmarks/gpu_workloads.py"]
 BENCHMARKS["grad_step"] = [sys.executable, "benchmarks/grad_step.py", "--device", "gpu"]
 BENCHMARKS["rnn_kernels"] = [sys.executable, "benchmarks/rnn_kernels.py"]
+BENCHMARKS["embedding_load"] = [sys.executable, "benchmarks/embedding_load.py", "--device", "gpu"]
 PARTS = CHECKS | BENCHMARKS
 
 

@@ -32,9 +32,9 @@ free = "eager"
 memory_limit = "8GiB"
 ```
 
-`-config FILE` takes TOML like this, or SystemDS's XML, whose keys that mean nothing here are named once
-and ignored. Flags override the file, and `--set KEY=VALUE` overrides both. From Python, see `Config`
-in [Embedding](embedding.md).
+`-config FILE` takes TOML like this, or SystemDS's XML, whose keys that mean nothing here are named
+once and ignored. Flags override the file, and `--set KEY=VALUE` overrides both. From Python, see
+`Config` in [Embedding](embedding.md).
 """
 
 

@@ -40,7 +40,7 @@ IN_LLVM = ("sqrt", "fabs", "floor", "ceil", "trunc", "copysign")
 IN_C_LIBRARY = (
     *("exp", "expm1", "log", "log1p", "log2", "log10", "pow", "fmod", "erf", "erfc", "hypot"),
     *("sin", "cos", "tan", "asin", "acos", "atan", "atan2"),
-    *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+    *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "cbrt", "exp2", "lgamma"),
 )
 
 

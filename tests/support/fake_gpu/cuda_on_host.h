@@ -40,6 +40,8 @@ static const int warpSize = 32;
 ONE(sqrt) ONE(exp) ONE(expm1) ONE(log) ONE(log1p) ONE(log2) ONE(fabs) ONE(floor) ONE(ceil)
 ONE(trunc) ONE(rint) ONE(round) ONE(sin) ONE(cos) ONE(tan) ONE(asin) ONE(acos) ONE(atan)
 ONE(sinh) ONE(cosh) ONE(tanh) ONE(erf)
+ONE(cbrt) ONE(exp2) ONE(log10) ONE(asinh) ONE(acosh) ONE(atanh) ONE(erfc)
+ONE(lgamma) ONE(tgamma) TWO(hypot)
 TWO(pow) TWO(fmod) TWO(fmin) TWO(fmax) TWO(copysign) TWO(atan2)
 template <class V> V fma(V a, V b, V c) { return a * b + c; }
 template <class V> V rsqrt(V a) { return 1 / sqrt(a); }
