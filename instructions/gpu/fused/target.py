@@ -54,9 +54,9 @@ class GpuTarget:
             return None
         if any(n.role is Role.CELL and n.builtin not in CELL_FUNCTIONS for n in group.nodes):
             return None
-        if not self._takes_sparse_products(group) or any(
-            _suits_cublas(group, n) for n in group.nodes
-        ):
+        if any(_suits_cublas(group, node) for node in group.nodes):
+            return None
+        if not self._takes_sparse_products(group):
             return None
         wide_products = _leading_products(group)
         leading = wide_products[0] if wide_products else None
