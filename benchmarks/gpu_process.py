@@ -31,9 +31,9 @@ def main():
     }
     warm = {}
     for name, words in commands.items():
-        first = timed(*words)
-        seconds, accuracy = warm[name] = timed(*words)
-        print(f"{name:8} {seconds:5.2f} s ({first[0]:.2f} s at first), accuracy {accuracy}%")
+        for run in ("first", "warm"):
+            seconds, accuracy = warm[name] = timed(*words)
+            print(f"{name:8} {run:6} {seconds:5.2f} s, accuracy {accuracy}%", flush=True)
     print(f"dmlrt takes {warm['dmlrt'][0] / warm['PyTorch'][0]:.2f} of PyTorch's time")
     return 0 if min(accuracy for _, accuracy in warm.values()) >= 90 else 1
 

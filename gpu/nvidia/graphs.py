@@ -45,6 +45,7 @@ class Graph:
         self._launch = partial(driver.function(_LAUNCH), self._handle, driver.stream)
 
     def launch(self) -> None:
+        self._driver.calls[_LAUNCH.name] += 1
         if status := self._launch():
             raise self._driver.error(_LAUNCH.name, status)
 

@@ -4,23 +4,15 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable
-from contextlib import ExitStack
-from ctypes import c_void_p
+from contextlib import ExitStack, closing
 from typing import Any
 
 from ..errors import GPUError
 from ..owner import Owner
 from .driver import Driver
+from .graphs import Capture, Graph
 from .library import Library, Prototype
 
-_BEGIN_CAPTURE = Prototype("cuStreamBeginCapture_v2", "ptr int")
-_END_CAPTURE = Prototype("cuStreamEndCapture", "ptr ptr*")
-_INSTANTIATE = Prototype("cuGraphInstantiateWithFlags", "ptr* ptr uint64")
-_LAUNCH = Prototype("cuGraphLaunch", "ptr ptr")
-_DESTROY_GRAPH = Prototype("cuGraphDestroy", "ptr")
-_DESTROY_EXECUTABLE = Prototype("cuGraphExecDestroy", "ptr")
-
-_RELAXED = 2
 # Making a graph costs about as much as a few calls.
 CALLS_BEFORE_CAPTURE = 3
 MOST_GRAPHS = 24
@@ -37,7 +29,7 @@ class Replays(Owner):
     def __init__(self, driver: Driver, library: Library) -> None:
         self._driver, self._library = driver, library
         self._counts: Counter[Hashable] = Counter()
-        self._graphs: dict[Hashable, c_void_p] = {}
+        self._graphs: dict[Hashable, Graph] = {}
         self._room = MOST_GRAPHS
         self._owned = ExitStack()
 
@@ -53,7 +45,7 @@ class Replays(Owner):
         elif not (self._is_due(key) and self._capture(prototype, plain)):
             self._library.call(prototype, *plain)
             return
-        self._driver.call(_LAUNCH, self._graphs[key], self._driver.stream)
+        self._graphs[key].launch()
 
     def _is_due(self, key: Hashable) -> bool:
         if len(self._counts) > _MOST_COUNTED:
@@ -62,23 +54,16 @@ class Replays(Owner):
         return self._room > 0 and self._counts[key] > CALLS_BEFORE_CAPTURE
 
     def _capture(self, prototype: Prototype, plain: tuple[Any, ...]) -> bool:
-        driver, owned = self._driver, self.require_open()
-        graph, executable = c_void_p(), c_void_p()
+        owned = self.require_open()
         try:
-            driver.call(_BEGIN_CAPTURE, driver.stream, _RELAXED)
-            try:
-                self._library.call(prototype, *plain)
-            finally:
-                driver.call(_END_CAPTURE, driver.stream, graph)
-            driver.call(_INSTANTIATE, executable, graph, 0)
+            with closing(Capture(self._driver, allocation_of=int)) as capture:
+                with capture.running():
+                    self._library.call(prototype, *plain)
+                graph = self._graphs[prototype, plain] = capture.graph()
         except GPUError:
             # Nothing has run yet. If the fault is the call's own, it comes again.
             self._room = 0
             return False
-        finally:
-            if graph:
-                driver.call(_DESTROY_GRAPH, graph)
-        owned.callback(driver.call, _DESTROY_EXECUTABLE, executable)
-        self._graphs[prototype, plain] = executable
+        owned.callback(graph.close)
         self._room -= 1
         return True
