@@ -225,10 +225,15 @@ def _formulas() -> dict[tuple[str, int], str]:
 
 
 def _is_for_the_device(record: Builtin, arguments: Sequence[Traced]) -> bool:
-    """Single cells that the host has, or can draw, stay there: they may be needed as indices."""
+    """Single cells that the host has, or can draw, stay there: they may be needed as indices.
+
+    So does a sequence that changes.
+    """
     shapes = {each.shape for each in arguments if hasattr(each, "shape")}
     if not all(map(is_early, arguments)):
         return True
+    if record.name == "seq":
+        return Symbol not in map(type, arguments)
     if record.name in ("[]", "rand") and record.shape is not None:
         return bool(record.shape(*record.shape_arguments([*map(value_of, arguments)])) != (1, 1))
     return not ((record.cellwise or record.name == "as.scalar") and shapes == {(1, 1)})

@@ -44,6 +44,7 @@ LOOPS = {
         a = as.scalar(labels[i, 1] + 1); w = w / 2 + t(colSums(X[a:(a + 3), ])) }""",
     "a random start": """for (i in 1:20) { a = as.integer(as.scalar(rand(min=1, max=20)))
         w = w / 2 + t(colSums(X[a:(a + 2), ])) }""",
+    "a sequence that moves": "for (i in 1:20) w = w / 2 + t(colSums(X[seq(i, i + 2), ]))",
     "sample": "for (i in 1:20) w = w / 2 + t(colSums(X[sample(22, 5), ]))",
     "dropout": """for (i in 1:20) {
         w = w * (rand(rows=4, cols=1) < 0.8) + rand(rows=4, cols=1, seed=i)
