@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
@@ -16,6 +16,14 @@ class Closeable(Protocol):
 
 
 C = TypeVar("C", bound=Closeable)
+
+
+class Team(Closeable, Protocol):
+    """Members that work side by side: threads, or the workers of a cluster."""
+
+    def each(self, work: Callable[..., Any], calls: Sequence[Sequence[Any]]) -> list[Any]:
+        """`work(session, *arguments)` for each call, by the member in that place. `work` is a
+        function of a module. A large matrix among the arguments reaches a member only once."""
 
 
 class Session(Protocol):
@@ -43,6 +51,12 @@ class Session(Protocol):
 
     def evaluate(self, name: str, argument: Any) -> Any:
         """The first result, on the host, of any function that `eval` would find by this name."""
+
+    def call_function(self, name: str, offered: Mapping[str, Any]) -> tuple[Any, ...]:
+        """The results of a script's function, which is given those arguments that it declares."""
+
+    def team(self, holdings: Sequence[Any]) -> Team:
+        """A team with a member for each of these values, which that member will work on."""
 
     def require_io(self, action: str) -> None:
         """Raise `Fault` if the settings deny files to the script."""

@@ -82,7 +82,7 @@ class Modules:
         self.finder = finder
         self._by_key: dict[str, Module] = {}
         self._script_builtins: dict[str, Module] = {}
-        self.main = self._load(main)
+        self.main = self.load(main)
         pending = [self.main]
         while pending:
             module = pending.pop()
@@ -137,7 +137,7 @@ class Modules:
                 return found
         path, _, name = name.rpartition("::")
         if path.endswith(".dml"):
-            return self._load(self.finder.source(path, module.key)).functions.get(name)
+            return self.load(self.finder.source(path, module.key)).functions.get(name)
         return None
 
     def visible_names(self, module: Module) -> list[str]:
@@ -148,7 +148,7 @@ class Modules:
 
     def _script_builtin(self, name: str) -> Module:
         if name not in self._script_builtins:
-            self._script_builtins[name] = self._load(self.finder.script_builtin(name))
+            self._script_builtins[name] = self.load(self.finder.script_builtin(name))
         return self._script_builtins[name]
 
     def _imported(self, module: Module, prefix: str) -> Module:
@@ -158,10 +158,10 @@ class Modules:
                 found = self.finder.source(statement.path, module.key)
             except Fault as fault:
                 raise error_at(module.span(statement), fault.message, fault.help) from None
-            module.imported[prefix] = self._load(found)
+            module.imported[prefix] = self.load(found)
         return module.imported[prefix]
 
-    def _load(self, found: Found) -> Module:
+    def load(self, found: Found) -> Module:
         if found.key not in self._by_key:
             module = Module(found.key, found.source, found.parse(found.source))
             _collect_functions(module)

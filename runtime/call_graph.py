@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from ..lang import ir
 from ..lang.compiler import Unit
@@ -51,15 +51,27 @@ class CallGraph:
             blocks = [ir.Block(top[place:])]
         else:
             blocks = [each.body for each in self._entries]
+        return any(
+            _is_eval(each) or (isinstance(each, ir.Apply) and each.name == builtin)
+            for each in self.reachable(blocks)
+        )
+
+    def may_run_parfor(self, call: ir.Call) -> bool:
+        return any(
+            _is_eval(each) or (isinstance(each, ir.For) and each.parallel is not None)
+            for each in self.reachable([ir.Block([call])])
+        )
+
+    def reachable(self, start: Sequence[ir.Block]) -> Iterator[ir.Statement]:
+        """The statements of the blocks, and of the functions that they call by name."""
+        blocks = list(start)
         seen: set[Definition] = set()
         for block in blocks:
             for each in ir.walk(block):
-                if _is_eval(each) or (isinstance(each, ir.Apply) and each.name == builtin):
-                    return True
+                yield each
                 if isinstance(each, ir.Call) and each.callee not in seen:
                     seen.add(each.callee)
                     blocks.append(self._functions[each.callee].body)
-        return False
 
 
 def _is_eval(statement: ir.Statement) -> bool:

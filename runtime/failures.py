@@ -17,7 +17,7 @@ from ..gpu.errors import GPUError
 from ..instructions.values import Value, type_of
 from ..lang import ir
 from ..lang.checker import operand_notes
-from ..lang.errors import DMLError, Fault, Span, error_at
+from ..lang.errors import Diagnostic, DMLError, Fault, Span, error_at
 from .calls import FailedAt
 from .codegen.functions import Generated
 from .control import Cancelled, Stopped
@@ -35,22 +35,44 @@ class _Active(NamedTuple):
         return self.statement.span if self.statement else self.code.function.span
 
 
+class FailedElsewhere(Exception):
+    """A failure in a job on a worker, with the calls that led to it within the job."""
+
+    def __init__(self, problem: Diagnostic, function: str | None = None) -> None:
+        #: `function` is the one whose code the job began in.
+        self.problem, self.function = problem, function
+
+
+def explain_for_driver(error: Exception, generated: Mapping[str, Generated]) -> FailedElsewhere:
+    names = [each.code.function.name for each in _active(error, generated)]
+    problem = explain_failure(error, generated).diagnostic
+    return FailedElsewhere(problem, next(filter(None, names), None))
+
+
+def _active(error: Exception, generated: Mapping[str, Generated]) -> list[_Active]:
+    return [
+        _Active(code, code.origins[line - 1], frame)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if (code := generated.get(frame.f_code.co_filename))
+    ]
+
+
 def explain_failure(error: Exception, generated: Mapping[str, Generated]) -> DMLError:
     """`generated` is keyed by the file names of the code objects."""
-    active: list[_Active] = []
-    for frame, line in traceback.walk_tb(error.__traceback__):
-        if code := generated.get(frame.f_code.co_filename):
-            active.append(_Active(code, code.origins[line - 1], frame))
+    active = _active(error, generated)
     traceback_of_run, operands = error.__traceback__, None
     if isinstance(error, FailedAt):
         active[-1] = active[-1]._replace(statement=error.statement)
         operands, error = error.operands, cast(Exception, error.__cause__)
     # An entry point made for `eval` or for Python has no text of its own.
     active = [each for each in active if each.code.function.name] or active
+    called: list[str | None] = [each.code.function.name for each in active[1:]]
+    if isinstance(error, FailedElsewhere):
+        error, called = DMLError(error.problem), [*called, error.function]
     problem = as_dml_error(error).diagnostic
     if problem.span is None and active:
         problem = replace(problem, span=active[-1].span, notes=_operands(active[-1], operands))
-    problem = replace(problem, notes=(*problem.notes, *_call_chain(active)))
+    problem = replace(problem, notes=(*problem.notes, *_call_chain(active, called)))
     failure = (
         Cancelled(problem, error.timed_out) if isinstance(error, Stopped) else DMLError(problem)
     )
@@ -91,14 +113,15 @@ def _operands(active: _Active, values: Sequence[Value] | None) -> tuple[str, ...
     return operand_notes(statement.labels, types)
 
 
-def _call_chain(active: list[_Active]) -> list[str]:
+def _call_chain(active: list[_Active], called: list[str | None]) -> list[str]:
+    """`called` names the function of the frame inside each of these, if there is one."""
     calls: list[tuple[str, str]] = []
-    for frame, inner in zip_longest(active, active[1:]):
-        is_call = inner and isinstance(frame.statement, ir.Call | ir.Eval)
+    for frame, inner in zip_longest(active, called):
+        is_call = inner and isinstance(frame.statement, ir.Call | ir.Eval | ir.Apply)
         if is_call or not inner:  # the others are the frames that run a parfor
             calls += ((name, str(span)) for name, span in reversed(frame.span.callers()))
         if is_call:
-            calls.append((inner.code.function.name, str(frame.span)))
+            calls.append((inner, str(frame.span)))
     lines = []
     for (name, span), repeats in groupby(reversed(calls)):
         times = len(list(repeats))

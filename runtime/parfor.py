@@ -1,27 +1,24 @@
-"""Running a parfor on threads.
+"""Running a parfor, on threads or on the cluster.
 
 The iterations are cut into runs. Each run starts from the variables as they were before the
-loop, and copies those that it writes. Runs are merged in order, and what they print is held until
-then, so the outcome does not depend on which thread is faster.
+loop, and copies those that it writes. Runs are merged in order, so the outcome does not depend on
+which is faster.
 """
 
 from __future__ import annotations
 
-import threading
-from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
+import math
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
-from functools import partial
 from itertools import pairwise, takewhile
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
-
-from ..instructions.blas_threads import limited_blas
-from ..instructions.values import ListValue, Value, is_sparse, kind_of
+from ..instructions.values import Value, kind_of
 from ..lang import ir
 from ..lang.types import Kind
 from .calls import drive
+from .merging import Merger
+from .threads import Job, Threads
 
 if TYPE_CHECKING:
     from .session import RunSession
@@ -31,141 +28,121 @@ _RUNS_PER_THREAD = 4
 _CELLS_CHEAP_TO_MERGE = 2**21
 
 
-class Carried(NamedTuple):
+class Parfor(NamedTuple):
+    """A parfor of a program."""
+
+    loop: ir.For
     parallel: ir.Parallel
+    function: ir.Function
+    #: The generated function that runs some of the iterations.
+    python_name: str
+    #: Whether that is a generator for `drive`.
+    deep: bool
     #: For each variable that the loop changes, whether it is only ever added to.
     accumulates: Sequence[bool]
-    #: The places of those that every iteration sets to the loop's variable.
-    counters: Sequence[int]
-    #: Whether the loop's function is a generator for `drive`.
-    deep: bool
+    #: How many of those have an ownership flag.
+    flags: int
+
+    def run(
+        self,
+        session: RunSession,
+        iterations: Iterable[int],
+        state: Sequence[Value],
+        inputs: Sequence[Value],
+    ) -> list[Value]:
+        """`state` holds the variables that the loop changes, and then their ownership flags."""
+        python = session.program.namespace.globals[self.python_name]
+        outcome = python(session, iterations, state, *inputs)
+        return drive(outcome) if self.deep else outcome
+
+    def unowned(self, values: Iterable[Value]) -> list[Value]:
+        return [*values, *[False] * self.flags]
+
+
+class Runs(NamedTuple):
+    """The runs that one execution of a parfor is cut into."""
+
+    parfor: Parfor
+    iterations: list[range]
+    seeds: list[int]
+    #: How many may be under way at once.
+    workers: int
+    start: list[Value]
+    inputs: Sequence[Value]
+
+    def on_threads(self, session: RunSession, first: int = 0) -> Generator[list[Value], None, None]:
+        """The variables after each run from the first."""
+        start = self.parfor.unowned(self.start)
+
+        def run(worker: RunSession, iterations: range) -> list[Value]:
+            wanted = takewhile(lambda _: not threads.abandoned.is_set(), iterations)
+            return self.parfor.run(worker, wanted, start, self.inputs)
+
+        pairs = zip(self.iterations[first:], self.seeds[first:], strict=True)
+        with closing(Threads(session, self.workers)) as threads:
+            yield from threads.outcomes([Job(run, [each], seed) for each, seed in pairs])
+
+
+Runner = Callable[[Runs, "RunSession"], Generator[list[Value], None, None]]
 
 
 def run_parfor(
     session: RunSession,
-    carried: Carried,
-    loop: Callable[..., Any],
+    parfor: Parfor,
     iterations: range,
     state: list[Value],
     inputs: tuple[Value, ...],
 ) -> list[Value]:
-    """`state` holds the variables that the loop changes, and then their ownership flags."""
-
-    def run(session: RunSession, iterations: Any, state: list[Value]) -> list[Value]:
-        outcome = loop(session, iterations, state, *inputs)
-        return drive(outcome) if carried.deep else outcome
-
-    before = state[: len(carried.accumulates)]
-    workers = min(
-        session.threads, carried.parallel.most_workers or session.threads, len(iterations)
-    )
+    """Takes and gives `state` as `Parfor.run` does."""
+    parallel, before = parfor.parallel, state[: len(parfor.accumulates)]
     kinds = list(map(kind_of, before))
-    can_merge = all(
+    can_merge = not parallel.in_order and all(
         kind == Kind.MATRIX if accumulates else kind != Kind.FRAME
-        for kind, accumulates in zip(kinds, carried.accumulates, strict=True)
+        for kind, accumulates in zip(kinds, parfor.accumulates, strict=True)
     )
-    one_stream = session.engine.placement is not None  # which serves the whole GPU
-    if workers < 2 or carried.parallel.in_order or one_stream or not can_merge:
-        after = run(session, iterations, state)
+    most = min(parallel.most_workers or len(iterations), len(iterations)) if can_merge else 1
+    if most > 1 and session.engine.cluster is not None:
+        from .cluster.parfor import ClusterLoops
+
+        loops = session.kept(ClusterLoops)
+        workers, runner = min(most, loops.seats(session, [*before, *inputs])), loops.outcomes
+        is_shared = workers > 0
     else:
-        flags = [False] * (len(state) - len(before))
-        mergers = [
-            _Merger(session, *each) for each in zip(before, carried.accumulates, strict=True)
-        ]
-        start = [merger.start for merger in mergers] + flags
-        cells = sum(np.prod(each.shape) for each in before if kind_of(each) == Kind.MATRIX)
-        runs = _cut(
-            iterations, workers * (_RUNS_PER_THREAD if cells <= _CELLS_CHEAP_TO_MERGE else 1)
-        )
-        with closing(_on_threads(session, workers, runs, partial(run, state=start))) as outcomes:
-            for outcome in outcomes:
-                for merger, value in zip(mergers, outcome, strict=False):
-                    merger.add(value)
-        after = [merger.result for merger in mergers] + flags
-    for place, kind in enumerate(kinds):
-        if kind.within(Kind.SCALAR) and not carried.parallel.checked:  # lost, as in SystemDS
+        workers, runner = min(most, session.threads), Runs.on_threads
+        is_shared = workers > 1 and session.engine.placement is None
+    if is_shared:
+        after = _merged(session, parfor, iterations, before, inputs, workers, runner)
+    else:
+        after = parfor.run(session, iterations, state, inputs)
+    for place, (kind, phi) in enumerate(zip(kinds, parfor.loop.phis, strict=True)):
+        if iterations and parfor.loop.counts_in(phi):
+            after[place] = iterations[-1]
+        elif kind.within(Kind.SCALAR) and not parallel.checked:  # lost, as in SystemDS
             after[place] = before[place]
-    for place in carried.counters if iterations else ():
-        after[place] = iterations[-1]
     return after
+
+
+def _merged(
+    session: RunSession,
+    parfor: Parfor,
+    iterations: range,
+    before: list[Value],
+    inputs: Sequence[Value],
+    workers: int,
+    runner: Runner,
+) -> list[Value]:
+    mergers = [Merger(session, *each) for each in zip(before, parfor.accumulates, strict=True)]
+    cells = sum(math.prod(each.shape) for each in before if kind_of(each) == Kind.MATRIX)
+    parts = _cut(iterations, workers * (_RUNS_PER_THREAD if cells <= _CELLS_CHEAP_TO_MERGE else 1))
+    seeds = [session.next_seed() for _ in parts]
+    runs = Runs(parfor, parts, seeds, workers, [each.start for each in mergers], inputs)
+    with closing(runner(runs, session)) as outcomes:
+        for outcome in outcomes:
+            for merger, value in zip(mergers, outcome, strict=False):
+                merger.add(value)
+    return parfor.unowned(merger.result for merger in mergers)
 
 
 def _cut(iterations: range, parts: int) -> list[range]:
     ends = sorted({len(iterations) * part // parts for part in range(parts + 1)})
     return [iterations[start:stop] for start, stop in pairwise(ends)]
-
-
-def _on_threads(
-    session: RunSession,
-    workers: int,
-    runs: list[range],
-    run: Callable[[RunSession, Iterator[int]], list[Value]],
-) -> Generator[list[Value], None, None]:
-    from concurrent.futures import ThreadPoolExecutor
-
-    abandoned = threading.Event()
-    threads = max(1, session.threads // workers)
-
-    def work(worker: RunSession, iterations: range) -> list[Value]:
-        with np.errstate(all="ignore"):
-            return run(worker, takewhile(lambda _: not abandoned.is_set(), iterations))
-
-    def start(iterations: range) -> tuple[Any, RunSession, list[str]]:
-        lines: list[str] = []
-        worker = session.for_worker(threads, len(runs), lines)
-        return pool.submit(work, worker, iterations), worker, lines
-
-    pool = ThreadPoolExecutor(workers, thread_name_prefix="dmlrt-parfor")
-    try:
-        with limited_blas(threads):
-            started = deque(map(start, runs))
-            while started:
-                future, worker, lines = started.popleft()
-                future.exception()
-                session.native.join(worker.native)
-                for line in lines:
-                    session.print(line)
-                yield future.result()
-    finally:
-        abandoned.set()
-        pool.shutdown(wait=False, cancel_futures=True)
-
-
-def _with_changes(merged: Sequence[Any], old: Sequence[Any], new: Sequence[Any]) -> tuple[Any, ...]:
-    return tuple(m if n is o else n for m, o, n in zip(merged, old, new, strict=True))
-
-
-class _Merger:
-    """Collects what the runs did to one variable."""
-
-    def __init__(self, session: RunSession, before: Value, accumulates: bool) -> None:
-        self._session = session
-        self._sums = accumulates
-        self.result = before
-        #: What each run starts from.
-        self.start = session.call("matrix", 0, *before.shape) if self._sums else before
-
-    def add(self, value: Value) -> None:
-        if value is self.start:
-            return
-        if self._sums:
-            self.result = self._session.call("+", self.result, value)
-        elif self.result is self.start:
-            self.result = value
-        elif isinstance(value, ListValue):
-            items = _with_changes(self.result.items, self.start.items, value.items)
-            names = value.names and _with_changes(self.result.names, self.start.names, value.names)
-            self.result = ListValue(items, names)
-        elif kind_of(value) == Kind.MATRIX:
-            self._add_changed_cells(value)
-
-    def _add_changed_cells(self, value: Value) -> None:
-        old, call = self.start, self._session.call
-        if any(map(is_sparse, (value, old, self.result))):
-            both_nan = call("&", call("is.nan", value), call("is.nan", old))
-            changed = call(">", call("!=", value, old), both_nan)
-            self.result = call("ifelse", changed, value, self.result)
-        else:
-            # Comparing bits finds NaN unchanged. The result is an earlier run's own copy.
-            bits = f"u{value.itemsize}"
-            np.copyto(self.result, value, where=value.view(bits) != old.view(bits))

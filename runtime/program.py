@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar, cast
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -14,18 +15,22 @@ from ..lang import ir
 from ..lang.compiler import Compiler, Unit
 from ..lang.errors import Fault
 from ..lang.fusion.regions import Region
-from ..lang.modules import Definition, Found, Module
+from ..lang.modules import Definition, Finder, Found, Module
 from ..lang.types import Kind, Scalar
 from .call_graph import CallGraph
 from .calls import DeepCall, drive
 from .codegen.functions import Generated, generate
 from .control import RaisedByCaller
 from .engine import Engine
-from .failures import explain_failure
+from .failures import FailedElsewhere, explain_failure, explain_for_driver
 from .fusion.specialising import Specialiser, is_small
 from .lowering import Namespace
+from .parfor import Parfor
 from .replay.watching import HotLoop, Watcher
 from .session import RunSession
+
+if TYPE_CHECKING:
+    from .cluster.texts import Recorder
 
 T = TypeVar("T")
 
@@ -49,28 +54,43 @@ class Entry(NamedTuple):
 class Program:
     """Entry points are compiled when first asked for. Any thread may ask, and run them."""
 
-    def __init__(self, engine: Engine, main: Found, arguments: Mapping[str, Scalar]) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        main: Found,
+        arguments: Mapping[str, Scalar],
+        finder: Finder | None = None,
+    ) -> None:
         self.engine = engine
         #: How many runs are taken to share the cost of compiling a kernel.
         self.expected_runs = 1
         self.lowering = engine.lowering
         self.namespace = Namespace()
+        finder = finder or engine.files
+        #: With a cluster, what notes the texts that the workers need.
+        self.recorder: Recorder | None = None
+        if engine.cluster is not None:
+            from .cluster import texts
+
+            finder = self.recorder = texts.Recorder(finder, main, arguments)
         self.compiler = Compiler(
             main,
-            engine.files,
+            finder,
             builtin_table(),
             arguments,
             optimize=engine.settings.optimize,
             in_double=engine.dtype == np.float64,
         )
-        self._graph = CallGraph(self.compiler.functions)
+        self.graph = CallGraph(self.compiler.functions)
+        self.parfors: dict[ir.For, Parfor] = {}
+        self._entries: list[tuple[Entry, tuple[Any, ...]]] = []
         self._python_names: dict[ir.Function, str] = {}
         self._generated: dict[str, Generated] = {}
         self._known: dict[Any, Any] = {}
         self._lock = threading.RLock()
         self.watcher = None if engine.gpu is None else Watcher(self, engine.gpu)
 
-    def _once(self, key: Any, make: Callable[[], T]) -> T:
+    def once(self, key: Any, make: Callable[[], T]) -> T:
         if key not in self._known:
             with self._lock:
                 if key not in self._known:
@@ -78,30 +98,41 @@ class Program:
         return self._known[key]
 
     def script(
-        self, inputs: Mapping[str, Kind], outputs: Sequence[str], *, optional: bool = False
+        self, inputs: Mapping[str, Kind], outputs: Sequence[str], optional: bool = False
     ) -> Entry:
         key = "script", optional, *inputs.items(), *outputs
-        return self._once(
-            key, lambda: self._link(self.compiler.script(inputs, outputs, optional=optional))
-        )
+        origin = "script", dict(inputs), tuple(outputs), optional
+        compiled = partial(self.compiler.script, inputs, outputs, optional=optional)
+        return self.once(key, lambda: self._link(compiled(), origin))
 
     def check_functions(self) -> None:
-        self._once("functions", lambda: self._link(self.compiler.functions_only()))
+        self.once("functions", lambda: self._link(self.compiler.functions_only(), ()))
 
     def call(self, callee: Definition | str, names: Sequence[str | None], count: int) -> Entry:
         key = "call", callee, count, *names
-        return self._once(key, lambda: self._link(self.compiler.call(callee, names, count)))
+        return self.once(
+            key,
+            lambda: self._link(
+                self.compiler.call(callee, names, count), ("call", callee, tuple(names), count)
+            ),
+        )
 
-    def _link(self, unit: Unit) -> Entry:
+    def entries(self) -> list[tuple[Entry, tuple[Any, ...]]]:
+        """Those that scripts run from, each with the method and the arguments that made it."""
+        return [each for each in self._entries if each[1]]
+
+    def _link(self, unit: Unit, origin: tuple[Any, ...]) -> Entry:
         unit.raise_first_error()
-        self._graph.add(unit)
+        self.graph.add(unit)
         for function in (unit.entry, *unit.functions):
             code = generate(function, self)
             file_name = f"<dml {self.python_name(function)}>"
             self._generated[file_name] = code
             exec(compile(code.source, file_name, "exec"), self.namespace.globals)
         python = self.namespace.globals[self.python_name(unit.entry)]
-        return Entry(unit, python, self.is_deep(unit.entry), self.hot_loop(unit.entry, None))
+        entry = Entry(unit, python, self.is_deep(unit.entry), self.hot_loop(unit.entry, None))
+        self._entries.append((entry, origin))
+        return entry
 
     def run(
         self, entry: Entry, inputs: Sequence[Value], shared: RunSession | None = None
@@ -121,6 +152,9 @@ class Program:
                 session.close()
         raise failure  # out here, it does not keep the frames of the run as its context
 
+    def failure_for_driver(self, error: Exception) -> FailedElsewhere:
+        return explain_for_driver(error, self._generated)
+
     # What generated code is linked against
 
     def python_name(self, function: ir.Function) -> str:
@@ -130,7 +164,7 @@ class Program:
         return self.compiler.functions[callee]
 
     def is_deep(self, function: ir.Function) -> bool:
-        return self._graph.is_deep(function)
+        return self.graph.is_deep(function)
 
     def specialiser(self, region: Region, repeats: bool) -> Specialiser | None:
         pays = repeats or self.engine.plans_at_once or not is_small(region)
@@ -142,7 +176,13 @@ class Program:
 
     def follows(self, function: ir.Function, statement: ir.Statement, builtin: str) -> bool:
         key = statement, builtin, len(self._generated)
-        return self._once(key, lambda: self._graph.may_follow(function, statement, builtin))
+        return self.once(key, lambda: self.graph.may_follow(function, statement, builtin))
+
+    def may_send(self, call: ir.Call | ir.Eval) -> bool:
+        """Whether the workers of a cluster may keep copies of the call's operands."""
+        if self.engine.cluster is None or isinstance(call, ir.Eval):
+            return self.engine.cluster is not None
+        return self.once(("sends", call.callee), lambda: self.graph.may_run_parfor(call))
 
     def evaluate(
         self, session: RunSession, site: ir.Eval, name: Value, *operands: Value
@@ -179,10 +219,24 @@ class Program:
         entry = self.call(self._resolve(self.compiler.modules.main, name), (None,), 1)
         outcome = entry.python(session, argument)
         result = drive(outcome) if entry.deep else outcome
-        return self.engine.placement.to_host(result) if self.engine.placement else result
+        return session.on_host(result)
+
+    def call_for_kernel(
+        self, session: RunSession, name: str, offered: Mapping[str, Value]
+    ) -> tuple[Value, ...]:
+        callee = self._resolve(self.compiler.modules.main, name)
+        if not isinstance(callee, Definition):
+            raise Fault(f"{name} is a builtin, but a function of the script is needed here")
+        for each in callee.parameters:
+            if each.required and each.name not in offered:
+                hint = f"it is given, by name: {', '.join(offered)}"
+                raise Fault(f"nothing is passed for the parameter '{each.name}' of {name}", hint)
+        names = [each.name for each in callee.parameters if each.name in offered]
+        entry = self.call(callee, names, len(callee.node.results))
+        return entry.run(session, [offered[each] for each in names])
 
     def _resolve(self, module: Module, name: str) -> Definition | str:
-        return self._once((module, name), lambda: self.compiler.resolve(module, name))
+        return self.once((module, name), lambda: self.compiler.resolve(module, name))
 
 
 @np.errstate(all="ignore")

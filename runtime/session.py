@@ -6,14 +6,15 @@ import copy
 import random
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 from ..instructions.native.policy import Policy
-from ..instructions.session import C
+from ..instructions.session import C, Team
 from ..lang.errors import Fault
 from .control import CURRENT
+from .threads import Threads
 
 if TYPE_CHECKING:
     from .fusion.specialising import Specialiser, Tally
@@ -26,7 +27,7 @@ class RunSession:
     """The runtime's `Session`."""
 
     def __init__(self, program: Program) -> None:
-        self._program = program
+        self.program = program
         self.engine = engine = program.engine
         self.dtype = engine.dtype
         self.threads = engine.threads
@@ -41,13 +42,13 @@ class RunSession:
         self._held_lines: list[str] | None = None
         self._kept: dict[Callable[[], Any], Any] = {}
 
-    def for_worker(self, threads: int, runs: int, lines: list[str]) -> RunSession:
-        """A session for one of a parfor's runs, with its own seeds, that prints into `lines`."""
+    def for_worker(self, threads: int, runs: int, seed: int, lines: list[str]) -> RunSession:
+        """A session for one of so many `runs`, with its own seeds, that prints into `lines`."""
         worker = copy.copy(self)
         worker.threads = threads
         worker.native = self.native.branch(runs)
         worker.tallies = {}
-        worker.seeds = random.Random(self.next_seed())
+        worker.seeds = random.Random(seed)
         worker._held_lines = lines
         return worker
 
@@ -86,7 +87,20 @@ class RunSession:
         return self.engine.lowering.by_name(name, len(arguments))(self, *arguments)
 
     def evaluate(self, name: str, argument: Any) -> Any:
-        return self._program.evaluate_for_kernel(self, name, argument)
+        return self.program.evaluate_for_kernel(self, name, argument)
+
+    def call_function(self, name: str, offered: Mapping[str, Any]) -> tuple[Any, ...]:
+        return self.program.call_for_kernel(self, name, offered)
+
+    def team(self, holdings: Sequence[Any]) -> Team:
+        if self.engine.cluster is None:
+            return Threads(self, len(holdings))
+        from .cluster.crew import ClusterTeam
+
+        return ClusterTeam(self, holdings)
+
+    def on_host(self, value: Any) -> Any:
+        return self.engine.placement.to_host(value) if self.engine.placement else value
 
     def require_io(self, action: str) -> None:
         if not self.engine.settings.allow_io:

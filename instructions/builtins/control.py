@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import time
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from ...lang.errors import Fault
-from ...lang.gradients.rules import NoGradient
 from ...lang.types import Scalar
 from ..registry import builtin
 from ..spelling import scalar_text
@@ -29,18 +28,6 @@ def assert_true(condition: bool) -> None:
 def clock() -> int:
     """A clock in nanoseconds. Only differences mean anything."""
     return time.perf_counter_ns()
-
-
-@builtin(
-    "paramserv(any... arguments) -> list",
-    named_rest=True,
-    pure=False,
-    reads_cells=False,
-    gradient=NoGradient("train in a loop that calls grad"),
-)
-def paramserv(*arguments: Any) -> NoReturn:
-    """Not supported: a call fails when it is reached, so files that hold one can be sourced."""
-    raise Fault("dmlrt does not support paramserv", "train in a for loop over the batches")
 
 
 for _name, _instead in {

@@ -134,6 +134,13 @@ class Cluster:
         return len(self._lanes)
 
     @property
+    def seats(self) -> list[int]:
+        """A lane for each thread of the workers: every worker's first, then its second."""
+        with self._lock:
+            threads = [self.workers.get(name, 0) for name in self._lanes]
+        return [lane for at in range(max(threads)) for lane, n in enumerate(threads) if at < n]
+
+    @property
     def terms(self) -> Terms:
         return Terms(version(), self._pickled_settings, self._engine.native_mode)
 
@@ -143,11 +150,13 @@ class Cluster:
         function: Callable[..., Any],
         calls: Sequence[Sequence[Any]],
         lanes: Sequence[int] | None = None,
+        *,
+        urgent: bool = False,
     ) -> list[Future]:
         """Start `function(session, *arguments)` for each of the calls, perhaps each in a lane.
 
         Futures among the arguments, also in lists, arrive as their values. A matrix is not to be
-        an argument: `send` it.
+        an argument: `send` it. Tasks that free memory are `urgent`.
         """
         task, prefix = Task(self.terms, function), f"{name}-{uuid.uuid4().hex}"
         places: dict[int | None, list[int]] = {}
@@ -163,6 +172,7 @@ class Cluster:
                     key=[(prefix, place) for place in chosen],
                     workers=None if lane is None else [self._lanes[lane]],
                     allow_other_workers=lane is not None,
+                    priority=int(urgent),
                 )
                 for place, future in zip(chosen, started, strict=True):
                     futures[place] = future
@@ -189,6 +199,18 @@ class Cluster:
                 if future.status in ("error", "cancelled"):
                     future.result()
 
+    def wait_for_any(self, futures: Sequence[Future]) -> list[Future]:
+        """Those that have ended, once one has."""
+        with self._explained():
+            while not (ended := [future for future in futures if future.done()]):
+                try:
+                    distributed.wait(futures, _SECONDS_BETWEEN_CHECKS, "FIRST_COMPLETED")  # type: ignore[no-untyped-call]
+                except TimeoutError:
+                    self._require_running()
+                    self.refresh()
+            self._require_running()
+        return ended
+
     def fetch(self, futures: Sequence[Future]) -> list[Any]:
         """The results, as `wait` waits for them."""
         self.wait(futures)
@@ -212,7 +234,8 @@ class Cluster:
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
-            yield
+            with self.client.as_current():
+                yield
         except (Fault, DMLError, MemoryError):
             raise
         except distributed.KilledWorker as error:

@@ -29,6 +29,8 @@ class InstructionWriter(LineWriter):
 
     def _simple(self, statement: ir.Statement) -> None:
         operands = self._texts(statement.operands)
+        if isinstance(statement, ir.Call | ir.Eval) and self._linker.may_send(statement):
+            self._disown(statement.operands)
         match statement:
             case ir.Apply():
                 self._apply(statement, operands)

@@ -14,6 +14,7 @@ from ...lang.ownership import Ownership
 from ..engine import Engine
 from ..fusion.specialising import Specialiser
 from ..lowering import Lowering, Namespace
+from ..parfor import Parfor
 from ..replay.watching import HotLoop
 from ..scalar_loops.heat import Nest
 
@@ -26,6 +27,7 @@ class Linker(Protocol):
     engine: Engine
     namespace: Namespace
     lowering: Lowering
+    parfors: dict[ir.For, Parfor]
 
     def python_name(self, function: ir.Function) -> str: ...
     def function_of(self, callee: Definition) -> ir.Function: ...
@@ -33,6 +35,7 @@ class Linker(Protocol):
     def specialiser(self, region: Region, repeats: bool) -> Specialiser | None: ...
     def hot_loop(self, function: ir.Function, loop: ir.Loop) -> HotLoop | None: ...
     def follows(self, function: ir.Function, statement: ir.Statement, builtin: str) -> bool: ...
+    def may_send(self, call: ir.Call | ir.Eval) -> bool: ...
     def evaluate(self, session: Any, statement: ir.Eval, name: Any, *operands: Any) -> Any: ...
 
 

@@ -10,7 +10,7 @@ from ...lang import ir
 from ...lang.checker import CONDITION
 from ...lang.types import Kind
 from .. import calls
-from ..parfor import Carried, run_parfor
+from ..parfor import Parfor, run_parfor
 from ..scalar_loops.eligibility import is_scalar_loop
 from ..scalar_loops.heat import PATIENCE, Nest
 from .instructions import InstructionWriter
@@ -142,8 +142,9 @@ class LoopWriter(InstructionWriter, ABC):
             self._move_to(None)
             self._emit(f"return [{state}]")
         self._origin = loop
-        counters = [place for place, phi in enumerate(loop.phis) if loop.counts_in(phi)]
         sums = [value in parallel.accumulators for value in values]
-        carried = Carried(parallel, sums, counters, self._deep)
-        arguments = f"{self._refer(carried)}, {name}, {self._steps(loop)}, [{state}], ({inputs})"
+        flags = len(self._tracked(values))
+        parfor = Parfor(loop, parallel, self._function, name, self._deep, sums, flags)
+        self._linker.parfors[loop] = parfor
+        arguments = f"{self._refer(parfor)}, {self._steps(loop)}, [{state}], ({inputs})"
         self._emit(f"[{state}] = {self._refer(run_parfor)}(s, {arguments})")

@@ -1,0 +1,144 @@
+"""A worker's side of a job that runs a script's code."""
+
+from __future__ import annotations
+
+import functools
+import os
+import pickle
+import random
+import socket
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Sequence
+from contextlib import closing
+from typing import Any, NamedTuple
+
+import numpy as np
+from distributed import get_worker
+
+from ...instructions.blas_threads import limited_blas
+from ...instructions.native.policy import Mode
+from ...lang.errors import DMLError
+from ..control import Stopped
+from ..engine import Engine
+from ..failures import FailedElsewhere
+from ..program import Program
+from ..session import RunSession
+from ..threads import Job
+from .parcels import unpacked
+from .texts import Texts, Unanswered
+
+_MOST_PROGRAMS = 16
+_programs: OrderedDict[tuple[str, Engine], Program] = OrderedDict()
+_MAKING = threading.Lock()
+
+
+class Folder(NamedTuple):
+    """Where a process finds a file that a script names."""
+
+    #: None stands for any, where all share their files.
+    machine: str | None
+    path: str
+
+    @classmethod
+    def current(cls, *, is_shared: bool) -> Folder:
+        return cls(None if is_shared else socket.gethostname(), os.getcwd())
+
+
+class Order(NamedTuple):
+    job: Job
+    texts: Texts
+    #: Pickled, which makes them a key.
+    settings: bytes
+    native_mode: Mode
+    folder: Folder
+    #: The most threads for this job.
+    threads: int
+    #: How many jobs like it are taken to share the cost of compiling a kernel.
+    alike: int
+
+
+class NeedsDriver(Exception):
+    """A job cannot give the right result on a worker. It has had no effect. The text says why."""
+
+
+class Report(NamedTuple):
+    #: The job's result, or else one of the three exceptions that the driver acts on.
+    outcome: Any
+    lines: Sequence[str] = ()
+    notes: Sequence[str] = ()
+    seconds: float = 0.0
+
+
+class _GuestSession(RunSession):
+    def __init__(self, program: Program, order: Order) -> None:
+        super().__init__(program)
+        worker = get_worker()
+        self.threads = min(order.threads, worker.state.nthreads)
+        self.native = self.native.branch(order.alike)
+        self.seeds = random.Random(order.job.seed)
+        self.lines = self._held_lines = []
+        self.notes: list[str] = []
+        self._folder = order.folder
+        task = worker.state.tasks.get(worker.get_current_task())
+
+        def check() -> None:
+            if task is None or task.state == "cancelled":  # which Dask would let run to its end
+                raise Stopped("the driver no longer waits for this")
+
+        self.check = check
+
+    def warn(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def require_io(self, action: str) -> None:
+        super().require_io(action)
+        if Folder.current(is_shared=self._folder.machine is None) != self._folder:
+            raise NeedsDriver("it uses files, and the workers do not run in the driver's folder")
+
+
+def carry_out(_: RunSession, pickled: bytes, apart: Sequence[Any]) -> bytes:
+    """The pickled `Report` of a packed `Order`."""
+    try:
+        report = _report(unpacked(pickled, apart))
+    except Unanswered as question:
+        report = Report(question)
+    except DMLError as error:
+        report = Report(FailedElsewhere(error.diagnostic))
+    return pickle.dumps(report, pickle.HIGHEST_PROTOCOL)
+
+
+def _report(order: Order) -> Report:
+    program = _program_for(order)
+    with program.engine.running(), closing(_GuestSession(program, order)) as session:
+        started = time.perf_counter()
+        try:
+            with limited_blas(session.threads), np.errstate(all="ignore"):
+                outcome = session.on_host(order.job.work(session, *order.job.arguments))
+        except (Unanswered, NeedsDriver) as reason:
+            return Report(reason)
+        except Exception as error:
+            outcome = program.failure_for_driver(error)
+        return Report(outcome, session.lines, session.notes, time.perf_counter() - started)
+
+
+def _program_for(order: Order) -> Program:
+    texts = order.texts
+    with _MAKING:
+        engine = _engine_for(order.settings, order.native_mode)
+        key = texts.identity, engine
+        if key not in _programs:
+            _programs[key] = Program(engine, texts.main, texts.arguments, texts)
+            if len(_programs) > _MOST_PROGRAMS:
+                _programs.popitem(last=False)
+        _programs.move_to_end(key)
+        return _programs[key]
+
+
+@functools.lru_cache(maxsize=4)
+def _engine_for(settings: bytes, native_mode: Mode) -> Engine:
+    engine = Engine(pickle.loads(settings))
+    engine.native_mode = native_mode
+    return engine
