@@ -50,7 +50,7 @@ def measure(name: str, options: argparse.Namespace) -> None:
     path = Path(options.data, Path(config["data"]["path"]).name)
     table = pd.read_csv(path, header=0 if isinstance(target, str) else None)
     truth = table[target if isinstance(target, str) else target - 1]
-    for split in range(options.splits):
+    for split in range(options.first, options.first + options.splits):
         aside = np.random.RandomState(split).permutation(len(table)) < len(table) // 5
         started = time.perf_counter()
         model = dmlrt.train(config, table[~aside], progress=False)
@@ -69,6 +69,7 @@ if __name__ == "__main__":
     parser.add_argument("data", help="the folder with the data sets")
     parser.add_argument("names", nargs="*", default=sorted(each.stem for each in CONFIGS.iterdir()))
     parser.add_argument("--splits", type=int, default=3)
+    parser.add_argument("--first", type=int, default=0, help="the seed of the first split")
     parser.add_argument(
         "--set", action="append", default=[], help="a setting whose value is a word"
     )
