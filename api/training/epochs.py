@@ -71,7 +71,7 @@ class Loop:
             while not self.is_finished:
                 start = self.latest
                 try:
-                    self._train_epoch(*self._functions.call("shuffled", *rows, start.epoch + 1))
+                    self._train_epoch(*self._for_epoch(rows, start.epoch + 1))
                     self._finish_epoch(held_out)
                 except Diverged:
                     self.latest = start  # the weights since then may be finite, but are no good
@@ -79,6 +79,10 @@ class Loop:
         finally:
             self._progress.close()
             self._save()
+
+    def _for_epoch(self, rows: tuple[Value, ...], epoch: int) -> tuple[Value, ...]:
+        """Workers pick the rows of each batch for themselves."""
+        return rows if self._recipe.workers > 1 else self._functions.call("shuffled", *rows, epoch)
 
     def _step(self, state: Checkpoint) -> int:
         return state.epoch * self._recipe.batches + state.batch

@@ -14,7 +14,7 @@ import numpy as np
 from ..exchange import Exchange
 from ..instructions.sparsity import dense
 from ..instructions.values import Dense, Value
-from ..lang.errors import Source
+from ..lang.errors import DMLError, Source
 from ..lang.modules import Found
 from ..runtime.config import Settings
 from ..runtime.engine import Engine
@@ -94,7 +94,8 @@ class Predictor:
     """On the CPU its script is compiled once. A GPU is opened for each call, and closed again."""
 
     def __init__(self, script: Source, settings: Settings, copies: Mapping[str, Source]) -> None:
-        self._script, self._settings, self._copies = script, _without_files(settings), copies
+        self._script, self._copies = script, copies
+        self._settings = replace(_without_files(settings), exec="singlenode")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Predictor, (self._script, self._settings, self._copies)
@@ -121,14 +122,40 @@ def _without_files(settings: Settings) -> Settings:
     return replace(settings, allow_io=False)
 
 
-def tried_width(layer: Layer, settings: Settings, files: LayerFiles) -> int:
-    """The values that a custom layer gives for a row."""
+@contextmanager
+def _trial(
+    layer: Layer, settings: Settings, files: LayerFiles
+) -> Iterator[tuple[Functions, Dense, Matrices]]:
+    """The functions of a custom layer's trial, with some rows and its weights."""
     script = Source(f"<a trial of {layer.name}>", trial_script(layer))
-    settings = replace(settings, device="cpu", force_gpu=False)
+    settings = replace(settings, device="cpu", force_gpu=False, exec="singlenode")
     with running(script, settings, files) as making:
         weights = making.give_matrices(*making.call("initial_weights"))
     with running(script, _without_files(settings), files) as applying:
         X = np.random.default_rng(0).random((_TRIAL_ROWS, math.prod(layer.input)))
+        yield applying, X, weights
+
+
+def rows_keep_apart(layer: Layer, settings: Settings, files: LayerFiles) -> bool:
+    """Whether a custom layer gives each row the same output alone as in its batch."""
+    with _trial(layer, replace(settings, precision="double"), files) as (applying, X, weights):
+
+        def share(top: int, bottom: int) -> Dense:
+            values = map(applying.take, (X[top - 1 : bottom], weights))
+            (output,) = applying.call("apply_to_share", *values, top, bottom, len(X))
+            return dense(applying.give(output))
+
+        whole = share(1, len(X))
+        try:
+            alone = np.vstack([share(row, row) for row in range(1, len(X) + 1)])
+        except (DMLError, ValueError):  # it needs several rows, or its width depends on them
+            return False
+    return whole.shape == alone.shape and np.allclose(whole, alone, 1e-9, 1e-12, equal_nan=True)
+
+
+def tried_width(layer: Layer, settings: Settings, files: LayerFiles) -> int:
+    """The values that a custom layer gives for a row."""
+    with _trial(layer, settings, files) as (applying, X, weights):
         (output,) = applying.call("apply", applying.take(X), applying.take(weights))
     if output.shape[0] != _TRIAL_ROWS or not output.shape[1]:
         size = f"{output.shape[0]} × {output.shape[1]}"

@@ -166,6 +166,7 @@ TRAIN_KEYS = {
     ),
     "batch_size": Whole(default=32),
     "epochs": Whole(default=10),
+    "workers": Whole(doc="Shares each batch among so many. 1 if left out.", default=None),
     "early_stopping": Table(
         {"patience": Whole(doc="Stops after so many epochs with no lower validation loss.")},
         default=None,

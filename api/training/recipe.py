@@ -19,6 +19,8 @@ class Recipe:
     preparation: Preparation
     layers: Sequence[Layer]
     training_rows: int
+    #: How many share each batch.
+    workers: int = 1
 
     @property
     def batches(self) -> int:

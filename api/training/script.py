@@ -61,22 +61,43 @@ def _apply(layer: Layer, seed: str, *, training: bool) -> list[str]:
     return lines
 
 
+def _apply_to_share(layer: Layer, seed: str) -> list[str]:
+    """Trains on the rows `top` to `bottom` of a batch of `rows`."""
+    title, *lines = _apply(layer, seed, training=True)
+    if not any(each is SEED for each in layer.calls.forward_arguments.values()):
+        return [title, *lines]
+    return [
+        title,
+        "# Random numbers go by a row's place in the batch, so copies stand in for the other rows.",
+        "H = H[min(max(seq(1, rows), top), bottom) - top + 1, ]",
+        *lines,
+        "H = H[top:bottom, ]",
+    ]
+
+
 def _network(recipe: Recipe, *, training: bool) -> list[str]:
     lines = []
     for layer in recipe.layers:
         seed = f"{recipe.seed(layer.name)}{' + step' * training}"
-        lines += _apply(layer, seed, training=training)
+        if training and recipe.workers > 1:
+            lines += _apply_to_share(layer, seed)
+        else:
+            lines += _apply(layer, seed, training=training)
     return lines
 
 
 def trial_script(layer: Layer) -> str:
-    """Functions that make a custom layer's weights, and apply it once."""
+    """Functions that make a custom layer's weights, and apply it to a batch or a share of one."""
     return f"""{_sources([layer])}
 initial_weights = function() return (list[unknown] weights) {{
   {block(_initialise(layer, 1) + pack("weights", layer.variables))}
 }}
 apply = function(matrix[double] H, list[unknown] weights) return (matrix[double] H) {{
   {block(unpack("weights", layer.variables) + _apply(layer, "1", training=False))}
+}}
+apply_to_share = function(matrix[double] H, list[unknown] weights, int top, int bottom, int rows)
+    return (matrix[double] H) {{
+  {block(unpack("weights", layer.variables) + _apply_to_share(layer, "1"))}
 }}
 """
 
@@ -116,12 +137,22 @@ def _start(recipe: Recipe) -> str:
 initial_state = function() return (list[unknown] weights, list[unknown] moments) {{
   {block(made + pack("weights", recipe.variables) + assign(["moments"], "list", zeros))}
 }}
+"""
 
-# The rows in the order of an epoch.
+
+def _shuffling(recipe: Recipe) -> str:
+    order = f"""# The rows' numbers in the order of an epoch.
+row_order = function(int count, int epoch) return (matrix[double] rows) {{
+  lots = rand(rows=count, cols=1, seed={recipe.seed("shuffle")} + epoch)
+  rows = order(target=lots, index.return=TRUE)
+}}
+"""
+    if recipe.workers > 1:
+        return order
+    return f"""{order}
 shuffled = function(matrix[double] X, matrix[double] Y, int epoch)
     return (matrix[double] X, matrix[double] Y) {{
-  lots = rand(rows=nrow(X), cols=1, seed={recipe.seed("shuffle")} + epoch)
-  rows = order(target=lots, index.return=TRUE)
+  rows = row_order(nrow(X), epoch)
   X = X[rows, ]
   Y = Y[rows, ]
 }}
@@ -130,8 +161,7 @@ shuffled = function(matrix[double] X, matrix[double] Y, int epoch)
 
 def _update(recipe: Recipe) -> list[str]:
     train, gradients = recipe.config["train"], [f"d_{name}" for name in recipe.trained]
-    lines = assign(gradients, "grad", ["loss", *recipe.trained])
-    clip = train.get("clip", {})
+    clip, lines = train.get("clip", {}), []
     if "value" in clip:
         lines += [f"{each} = clipping::by_value({each}, {clip['value']!r})" for each in gradients]
     if "norm" in clip:
@@ -156,22 +186,53 @@ def _update(recipe: Recipe) -> list[str]:
     return lines
 
 
+def _gradients(recipe: Recipe) -> str:
+    gradients = assign([f"d_{name}" for name in recipe.trained], "grad", ["loss", *recipe.trained])
+    return f"""H = X[first:end, ]
+{block(_network(recipe, training=True), 0)}
+
+loss = losses::{recipe.config["train"]["loss"]}(H, Y[first:end, ])
+total = total + loss * nrow(H)
+{block(gradients, 0)}"""
+
+
+def _shared_gradients(recipe: Recipe) -> str:
+    """X and Y are never shuffled, so that a cluster's workers get them once for the whole run."""
+    names = recipe.trained
+    return f"""chosen = numbers[first:end, ]
+rows = nrow(chosen)
+workers = min({recipe.workers}, rows)
+batch_loss = matrix(0, 1, 1)
+{block((f"d_{name} = matrix(0, nrow({name}), ncol({name}))" for name in names), 0)}
+parfor (worker in 1:workers) {{
+  top = (rows * (worker - 1)) %/% workers + 1
+  bottom = (rows * worker) %/% workers
+  own = chosen[top:bottom, ]
+  H = X[own, ]
+  {block(_network(recipe, training=True))}
+
+  loss = losses::{recipe.config["train"]["loss"]}(H, Y[own, ]) * nrow(own) / rows
+  {block(assign([f"share_{name}" for name in names], "grad", ["loss", *names]))}
+  batch_loss += as.matrix(loss)
+  {block(f"d_{name} += share_{name}" for name in names)}
+}}
+total = total + as.scalar(batch_loss) * rows"""
+
+
 def _steps(recipe: Recipe) -> str:
-    size, loss = recipe.config["train"]["batch_size"], recipe.config["train"]["loss"]
+    size, is_shared = recipe.config["train"]["batch_size"], recipe.workers > 1
+    start = unpack("weights", recipe.variables) + unpack("moments", recipe.moments)
+    start += ["numbers = row_order(nrow(X), epoch)"] * is_shared
     return f"""# Trains on some of an epoch's batches, and adds each row's loss to `total`.
 train_batches = function(matrix[double] X, matrix[double] Y, list[unknown] weights,
     list[unknown] moments, double total, int epoch, int first_batch, int last_batch)
     return (list[unknown] weights, list[unknown] moments, double total) {{
-  {block(unpack("weights", recipe.variables) + unpack("moments", recipe.moments))}
+  {block(start)}
   for (batch in first_batch:last_batch) {{
     step = (epoch - 1) * {recipe.batches} + batch
     first = (batch - 1) * {size} + 1
     end = min(batch * {size}, nrow(X))
-    H = X[first:end, ]
-    {block(_network(recipe, training=True), 2)}
-
-    loss = losses::{loss}(H, Y[first:end, ])
-    total = total + loss * nrow(H)
+    {block([_shared_gradients(recipe) if is_shared else _gradients(recipe)], 2)}
     {block(_update(recipe), 2)}
   }}
   {block(pack("weights", recipe.variables) + pack("moments", recipe.moments))}
@@ -210,6 +271,9 @@ def _main(recipe: Recipe, folder: str, data_file: str) -> str:
         ]
     if "early_stopping" in train:
         going_on += f" & epoch - best_epoch < {train['early_stopping']['patience']}"
+    data = ['X = as.matrix(data["X"])', 'Y = as.matrix(data["Y"])']
+    if recipe.workers == 1:
+        data = ['[X, Y] = shuffled(as.matrix(data["X"]), as.matrix(data["Y"]), epoch)']
     default = "." if "\\" in folder else folder
     return f"""folder = ifdef($folder, {literal(default)})
 print("training on " + folder + "/{data_file}")
@@ -222,7 +286,7 @@ batches = {recipe.batches}
 epoch = 0
 while ({going_on}) {{
   epoch = epoch + 1
-  [X, Y] = shuffled(as.matrix(data["X"]), as.matrix(data["Y"]), epoch)
+  {block(data)}
   [weights, moments, total] = train_batches(X, Y, weights, moments, 0.0, epoch, 1, batches)
   loss = total / {recipe.rows_in(recipe.batches)}
   if (!(loss < Inf)) stop("the loss is " + loss + " in epoch " + epoch)
@@ -253,5 +317,5 @@ def training_script(recipe: Recipe, folder: str, data_file: str) -> str:
 {block(about, 0)}
 {_sources(recipe.layers, *shipped)}
 """
-    parts = (_start, _steps, _outputs, _evaluation)
+    parts = (_start, _shuffling, _steps, _outputs, _evaluation)
     return "\n".join([header, *(part(recipe) for part in parts), _main(recipe, folder, data_file)])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -14,20 +14,20 @@ import safetensors.numpy
 import tomli_w
 
 from ..lang.errors import Fault, Source, count_of
-from ..runtime.config import Config, settings_of
+from ..runtime.config import Config, Settings, settings_of
 from ..runtime.library import script_from_file
 from ..runtime.text_files import nearest_file
 from . import folder as names
 from .checkpoints import Checkpoint
 from .config import TrainingConfig
 from .custom_layers import LayerFiles
-from .declarations import Problem
+from .declarations import Json, Problem
 from .epochs import Diverged, Loop
-from .execution import running, tried_width
+from .execution import rows_keep_apart, running, tried_width
 from .fitting import Dataset
 from .folder import Record, RunFolder
 from .model import Model, reporting_faults
-from .network import about_layer, fit_network
+from .network import Layer, about_layer, fit_network
 from .progress import Silent, figures_text, progress_for
 from .reading import Rows, note, rows_of, rows_with_target
 from .recipe import Recipe
@@ -119,7 +119,8 @@ class _Run:
         self._examples = dataset.examples(preparation)
         counts = [len(each.rows) for each in self._examples]
         self._record = Record(values, preparation, counts[0], counts[1], digest, files.copies)
-        self._recipe = Recipe(values, preparation, layers, counts[0])
+        workers = _workers(values, layers, self._settings, files)
+        self._recipe = Recipe(values, preparation, layers, counts[0], workers)
         _check_training(self._recipe, self._settings.precision)
 
         home = folder.path if folder else Path()
@@ -169,9 +170,12 @@ class _Run:
 
     def _opening(self) -> str:
         latest, record = self._latest, self._record
+        device = self._functions.device
+        if self._recipe.workers > 1:
+            device = f"{self._recipe.workers} workers"
         size = sum(latest.weights[name].size for name in self._recipe.trained)
         line = (
-            f"training {size:,} weights on {self._functions.device}, with {record.training_rows:,} "
+            f"training {size:,} weights on {device}, with {record.training_rows:,} "
             f"rows and {record.validation_rows:,} more for validation"
         )
         return f"{line}; resuming {_place(latest)}" if latest.epoch or latest.batch else line
@@ -241,6 +245,17 @@ def _rows(config: TrainingConfig, data: Any) -> Rows:
     if rows.shape:
         keys.setdefault("shape", list(rows.shape))
     return rows
+
+
+def _workers(values: Json, layers: Sequence[Layer], settings: Settings, files: LayerFiles) -> int:
+    """As many as are asked for, unless sharing a batch would change the result."""
+    workers = values["train"].get("workers", 1)
+    for layer in layers if workers > 1 else ():
+        is_custom = layer.keys["type"] == "custom"
+        if layer.calls.statistics or (is_custom and not rows_keep_apart(layer, settings, files)):
+            note(f"{layer.name} needs the whole batch, so one worker trains, and not {workers}")
+            return 1
+    return workers
 
 
 def _check_training(recipe: Recipe, precision: str) -> None:
