@@ -19,6 +19,7 @@ from .threads import Threads
 if TYPE_CHECKING:
     from .fusion.specialising import Specialiser, Tally
     from .program import Program
+    from .scalar_loops.heat import Nest
 
 _MAKING = threading.RLock()
 
@@ -33,6 +34,7 @@ class RunSession:
         self.threads = engine.threads
         self.native = Policy(engine.native_mode, program.expected_runs)
         self.tallies: dict[Specialiser, Tally] = {}
+        self.nests: dict[Nest, Nest] = {}
         #: Where the last instruction ran. Placement sets it, for the statistics.
         self.last_device = "cpu"
         self.seeds = engine.seeds
@@ -47,7 +49,7 @@ class RunSession:
         worker = copy.copy(self)
         worker.threads = threads
         worker.native = self.native.branch(runs)
-        worker.tallies = {}
+        worker.tallies, worker.nests = {}, {}
         worker.seeds = random.Random(seed)
         worker._held_lines = lines
         return worker

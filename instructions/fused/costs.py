@@ -85,3 +85,7 @@ def work_of_non_zero(group: Group, place: int) -> float:
 def saving(group: Group, work: float) -> float:
     """One call alone gains only from threads and vectors."""
     return len(group.nodes) * _CALL + work * (0.6 if len(group.nodes) > 1 else 0.3) - _FUSED_CALL
+
+
+def never_saves(group: Group) -> bool:
+    return not any(form.sparse for form in group.inputs) and saving(group, dense_work(group)) <= 0

@@ -23,6 +23,12 @@ from ..native.maths import two_sum
 #: Beside an `EXACT_SUM` is what rounding took from it, and beside the last two is their column.
 SUM, EXACT_SUM, MIN, MAX, INDEX_OF_MIN, INDEX_OF_MAX = range(6)
 NEUTRAL = (0.0, 0.0, math.inf, -math.inf, math.inf, -math.inf)
+_BY_NAME = {"IndexMin": INDEX_OF_MIN, "IndexMax": INDEX_OF_MAX}
+_BY_NAME |= {"min": MIN, "Mins": MIN, "max": MAX, "Maxs": MAX}
+
+
+def fold_of(builtin: str) -> int:
+    return _BY_NAME.get(builtin.removeprefix("row").removeprefix("col"), SUM)
 
 
 @native

@@ -28,14 +28,6 @@ _CELLS_OF_SPARSE_ROW = 16
 #: A multiple of every tile's height.
 _ROWS_OF_TILED_BLOCK = 48
 _LONG_ROW = 2**12
-_FOLDS = {
-    "IndexMin": folds.INDEX_OF_MIN,
-    "IndexMax": folds.INDEX_OF_MAX,
-    "min": folds.MIN,
-    "Mins": folds.MIN,
-    "max": folds.MAX,
-    "Maxs": folds.MAX,
-}
 
 
 class Sums(NamedTuple):
@@ -93,9 +85,9 @@ class Layout:
 
     def fold(self, node: Node) -> int:
         """Sums are compensated where they are long, or where the unfused ones have extra bits."""
-        name = node.builtin.name.removeprefix("row").removeprefix("col")
-        if name in _FOLDS or node.role in PRODUCTS or not self._is_double:
-            return _FOLDS.get(name, folds.SUM)
+        plain = folds.fold_of(node.builtin.name)
+        if plain != folds.SUM or node.role in PRODUCTS or not self._is_double:
+            return plain
         width = loop_width(self.group, node)
         is_long = width >= _LONG_ROW if node.role is Role.ROW_AGGREGATE else self.is_total(node)
         is_small = self.group.rows * width <= MOST_CELLS_ADDED_WIDE

@@ -27,19 +27,22 @@ if TYPE_CHECKING:
 
 
 class HostTarget:
-    """With `reuse`, an output may be written over an operand that nothing else holds."""
+    """With `reuse`, an output may be written over an operand that nothing else holds.
+    Unless `at_once`, a group that is too small ever to gain from a kernel gets none."""
 
     most_groups = 1
 
-    def __init__(self, *, reuse: bool = True) -> None:
-        self._reuse = reuse
+    def __init__(self, *, reuse: bool = True, at_once: bool = True) -> None:
+        self._reuse, self._at_once = reuse, at_once
 
     def accepts(self, group: Group) -> bool:
         return costs.can_fuse(group)
 
     def kernel(self, groups: Sequence[Group]) -> _HostKernel | None:
         (group,) = groups
-        return None if costs.suits_builtin_better(group) else _HostKernel(group, self._reuse)
+        if costs.suits_builtin_better(group) or (costs.never_saves(group) and not self._at_once):
+            return None
+        return _HostKernel(group, self._reuse)
 
 
 class _HostKernel:

@@ -100,6 +100,7 @@ class _Writer(LoopWriter):
                     self._for(statement, self._steps(statement))
                 case _:
                     self._simple(statement)
+                    self._count_text(statement)
             self._release(statement.released)
         self._repeats = repeats
 

@@ -59,6 +59,8 @@ class LineWriter:
         self._repeats = function.definition is not None
         self._origin: ir.Statement | None = None
         self._nest: Nest | None = None
+        #: The texts of the nests that count the work of the loops around this line.
+        self._counting: list[str] = []
         self._line: object = None
 
     def _text(self, value: ir.Value) -> str:

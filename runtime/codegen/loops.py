@@ -5,16 +5,28 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from typing import NamedTuple
+
+import numpy as np
 
 from ...lang import ir
 from ...lang.checker import CONDITION
 from ...lang.types import Kind
 from .. import calls
 from ..parfor import Parfor, run_parfor
-from ..scalar_loops.eligibility import is_scalar_loop
-from ..scalar_loops.heat import PATIENCE, Nest
+from ..scalar_loops.eligibility import is_about_text, is_scalar_loop, is_small_matrix_loop, reached
+from ..scalar_loops.heat import COST_OF_CALL, COST_OF_TEXT, PATIENCE, Nest
 from .instructions import InstructionWriter
 from .lines import CHECK, listed
+
+
+class _Heat(NamedTuple):
+    #: The text of a `Nest`.
+    nest: str
+    #: Of one round, in statements.
+    work: int
+    #: Only loops over numbers share one count. The others may well meet large matrices.
+    for_inner_loops: Nest | None
 
 
 class LoopWriter(InstructionWriter, ABC):
@@ -60,9 +72,9 @@ class LoopWriter(InstructionWriter, ABC):
 
     def _while(self, loop: ir.While) -> None:
         self._enter(loop)
-        is_scalar = self._is_scalar(loop)
-        rounds = "" if is_scalar else self._watch(loop, "")
-        with self._suite("while True:"), self._once_hot(loop, "") if is_scalar else nullcontext():
+        heat = self._heat(loop)
+        rounds = "" if heat else self._watch(loop, "")
+        with self._suite("while True:"), self._once_hot(loop, heat, "") if heat else nullcontext():
             self._replay(loop, rounds, "None", "_")
             self._block(loop.test)
             self._origin = loop
@@ -74,10 +86,13 @@ class LoopWriter(InstructionWriter, ABC):
 
     def _for(self, loop: ir.For, steps: str) -> None:
         counter = self._text(loop.variable)
-        if self._is_scalar(loop):
+        if heat := self._heat(loop):
             self._emit(f"{counter}_steps = {steps}")
             bounds = f"{counter}, {counter}_steps[-1], {counter}_steps.step"
-            with self._suite(f"for {counter} in {counter}_steps:"), self._once_hot(loop, bounds):
+            with (
+                self._suite(f"for {counter} in {counter}_steps:"),
+                self._once_hot(loop, heat, bounds),
+            ):
                 self._round(loop)
             return
         rounds = self._watch(loop, steps)
@@ -85,25 +100,47 @@ class LoopWriter(InstructionWriter, ABC):
             self._replay(loop, rounds, counter, counter)
             self._round(loop)
 
-    def _is_scalar(self, loop: ir.Loop) -> bool:
-        return self._linker.engine.native_mode != "never" and is_scalar_loop(loop, self._ownership)
+    def _heat(self, loop: ir.Loop) -> _Heat | None:
+        """What counts the loop's work, if it may become machine code."""
+        engine = self._linker.engine
+        at_once = engine.native_mode == "at once"
+        if engine.native_mode == "never":
+            return None
+        if is_scalar_loop(loop, self._ownership):
+            nest = self._nest or Nest(at_once)
+            return _Heat(self._refer(nest), len(loop.body.statements) + 1, nest)
+        # With a GPU, such a loop is one to replay.
+        suits_engine = engine.placement is None and engine.dtype == np.float64
+        if not suits_engine or not is_small_matrix_loop(loop, self._ownership):
+            return None
+        name, nest = f"nest{self._indent}", Nest(at_once, with_matrices=True)
+        self._emit(f"{name} = {self._refer(nest.of_run)}(s)")
+        made = [result for statement, _ in reached(loop) for result in statement.results]
+        return _Heat(name, sum(COST_OF_CALL if v.holds_memory else 1 for v in made) + 1, None)
 
     @contextmanager
-    def _once_hot(self, loop: ir.Loop, bounds: str) -> Iterator[None]:
-        """Each round of a scalar loop begins by asking whether machine code is to do the rest."""
-        outer = self._nest
-        self._nest = outer or Nest(self._linker.engine.native_mode == "at once")
-        nest, carried = self._refer(self._nest), ir.made_by(loop)
+    def _once_hot(self, loop: ir.Loop, heat: _Heat, bounds: str) -> Iterator[None]:
+        """Each round of the loop begins by asking whether machine code is to do the rest."""
+        outer, nest, carried = self._nest, heat.nest, ir.made_by(loop)
         flags = [self._flag(v) if v in self._ownership.tracked else "False" for v in carried]
         inputs = listed(self._texts([*carried, *ir.captured(loop)])) + bounds
         finish = f"{nest}.finish(s, {self._refer(loop)}, [{listed(flags)}], {inputs})"
-        self._emit(f"{nest}.left -= {len(loop.body.statements) + 1}")
+        self._emit(f"{nest}.left -= {heat.work}")
         limit = -PATIENCE if outer else 0
         with self._suite(f"if {nest}.left < {limit} and (done := {finish}) is not None:"):
             self._emit(f"[{listed(self._texts(carried))}], done = done, None")
             self._emit("break")
+        self._nest = heat.for_inner_loops
+        self._counting.append(nest)
         yield
+        self._counting.pop()
         self._nest = outer
+
+    def _count_text(self, statement: ir.Statement) -> None:
+        """A loop that prints in many of its rounds is better off in Python."""
+        if self._counting and is_about_text(statement):
+            for nest in dict.fromkeys(self._counting):
+                self._emit(f"{nest}.left += {COST_OF_TEXT}")
 
     def _watch(self, loop: ir.Loop, steps: str) -> str:
         """The variable that holds the loop's `Rounds`, or "" if it is never replayed."""

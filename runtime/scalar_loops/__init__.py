@@ -1,1 +1,1 @@
-"""Hot loops over numbers and single cells, as machine code."""
+"""Hot loops over numbers, single cells and small matrices, as machine code."""

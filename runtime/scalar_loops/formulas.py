@@ -32,6 +32,9 @@ def are_far_apart(first: int, last: int) -> bool:
     overflows = subtract_overflows(0, low) or subtract_overflows(high, low)
     return overflows or add_overflows(high - low, 1)
 
+def term(a: float, b: float) -> float:
+    return a * b if a != 0.0 and b != 0.0 else 0.0
+
 def whole_ratio(a: float, b: float) -> float:
     ratio = a / b
     return (math.floor(ratio) if ratio > 0.0 else math.ceil(ratio)) + 0.0

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ...instructions.native.errors import Unavailable
 from ...lang import ir
+from ...lang.types import Shape
+from .eligibility import MOST_CELLS
 
 if TYPE_CHECKING:
     from ..session import RunSession
@@ -18,32 +21,51 @@ _NANOSECONDS_OF_STATEMENT = 60
 PATIENCE = 50_000
 # Going into machine code and back takes about as long as this many statements.
 _COST_OF_ENTRY = 500
-_MOST_VARIANTS = 8
+#: A call on small matrices takes about this many, and so does coming back to Python for a string.
+COST_OF_CALL, COST_OF_TEXT = 80, 300
+_MOST_VARIANTS, _MOST_TRANSLATIONS = 8, 64
+_INPUTS = frozenset([np.ndarray, int, float, bool, str, type(None)])
 
 
 class Nest:
     """Generated code takes each round's statements off `left`, and calls `finish` below zero."""
 
-    def __init__(self, at_once: bool) -> None:
-        self._at_once = at_once
+    def __init__(self, at_once: bool, *, with_matrices: bool = False) -> None:
+        self._at_once, self._with_matrices = at_once, with_matrices
         self.left = 0 if at_once else PATIENCE
         self._variants: dict[tuple[Any, ...], NativeLoop | None] = {}
+        self._translations: dict[tuple[Any, ...], NativeLoop | None] = {}
+
+    def of_run(self, session: RunSession) -> Nest:
+        """A count for one run alone. Machine code rounds otherwise on matrices, and what ran
+        before or beside a run must not change its bits."""
+        if self not in session.nests:
+            own = session.nests[self] = Nest(self._at_once, with_matrices=self._with_matrices)
+            own._translations = self._translations
+        return session.nests[self]
 
     def finish(
         self, session: RunSession, loop: ir.Loop, owned: list[bool], *inputs: Any
     ) -> list[Any] | None:
         """Run the loop's remaining rounds and give its carried values, or else give None."""
         self.left = 0 if self._at_once else PATIENCE
-        key = loop, *map(type, inputs)
+        if not _INPUTS.issuperset(map(type, inputs)):
+            return None
+        matrices = {place: X for place, X in enumerate(inputs) if type(X) is np.ndarray}
+        shapes = None
+        if self._with_matrices:
+            shapes = {place: _capped(X.shape) for place, X in matrices.items()}
+        key = loop, *map(type, inputs), *(shapes or {}).values()
         if key not in self._variants:
             saved = PATIENCE * _NANOSECONDS_OF_STATEMENT
-            if len(self._variants) >= _MOST_VARIANTS or not session.native.pays(self, saved):
+            is_full = len(self._variants) >= _MOST_VARIANTS
+            if is_full or not session.native.pays((self, key), saved, self):
                 return None
-            self._variants[key] = _translated(loop, inputs)
+            self._variants[key] = self._translated(key, inputs, shapes)
         native = self._variants[key]
         if native is None or not all(owned[place] for place in native.written):
             return None
-        if not all(each.flags.aligned for each in inputs if type(each) is np.ndarray):
+        if not all(X.flags.aligned and X.dtype == session.dtype for X in matrices.values()):
             return None
         if before_write := session.engine.lowering.before_write:
             for place in native.written:
@@ -56,14 +78,23 @@ class Nest:
         self.left = 0 if self._at_once else _COST_OF_ENTRY
         return carried
 
+    def _translated(
+        self, key: tuple[Any, ...], inputs: tuple[Any, ...], shapes: dict[int, Shape] | None
+    ) -> NativeLoop | None:
+        from .running import NativeLoop
+        from .translation import Untranslatable
 
-def _translated(loop: ir.Loop, inputs: tuple[Any, ...]) -> NativeLoop | None:
-    from .running import NativeLoop
-    from .translation import Untranslatable
+        with suppress(KeyError):
+            return self._translations[key]
+        native = None
+        with suppress(Untranslatable):
+            native = NativeLoop(key[0], inputs, shapes)
+        if len(self._translations) >= _MOST_TRANSLATIONS:
+            self._translations.clear()
+        self._translations[key] = native
+        return native
 
-    if not {np.ndarray, int, float, bool, type(None)}.issuperset(map(type, inputs)):
-        return None
-    try:
-        return NativeLoop(loop, inputs)
-    except Untranslatable:
-        return None
+
+def _capped(shape: Shape) -> Shape:
+    """The code is the same for all sizes that are not small."""
+    return min(shape[0], MOST_CELLS + 1), min(shape[1], MOST_CELLS + 1)

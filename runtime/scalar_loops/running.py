@@ -3,36 +3,49 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from ...instructions.builtins.indexing import assign
+from ...instructions.builtins.indexing import assign, part
+from ...instructions.fused import folds
+from ...instructions.fused.c_expressions import VECTORISED
+from ...instructions.native import maths
 from ...instructions.native.functions import native_source
+from ...instructions.registry import Builtin
+from ...instructions.session import Site
 from ...instructions.values import kind_of
 from ...lang import ir
 from ...lang.checker import check
 from ...lang.errors import Fault
-from ...lang.optimiser.editing import Copier
-from ...lang.types import PYTHON_TYPES, Kind, Type
+from ...lang.fusion.regions import chooses_mask
+from ...lang.optimiser.editing import Copier, Substitution
+from ...lang.optimiser.effects import name_of
+from ...lang.types import PYTHON_TYPES, Kind, Shape, Type
 from .. import calls
 from ..calls import FailedAt
-from .translation import MOST_OPERANDS, NO_STATEMENT, Translation
+from ..host_kernels import on_host
+from .small_matrices import MatrixTranslation
+from .translation import NO_STATEMENT, Translation
 
 if TYPE_CHECKING:
     from ..session import RunSession
 
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
+_NAMES = vars(folds) | {name: getattr(maths, name) for name in VECTORISED}
 
 
 class NativeLoop:
     """A loop for inputs like these: its carried values, its captured ones, then its bounds.
 
-    Raises `Untranslatable` if they are not all numbers and matrices.
+    With the `shapes` of the matrices among them, it may compute with small ones. It raises
+    `Untranslatable` if these inputs do not suit it.
     """
 
-    def __init__(self, original: ir.Loop, inputs: Sequence[Any]) -> None:
+    def __init__(
+        self, original: ir.Loop, inputs: Sequence[Any], shapes: Mapping[int, Shape] | None
+    ) -> None:
         typed = [
             ir.Value(Type(Kind(0)), maybe_unset=True)
             if each is None
@@ -46,19 +59,24 @@ class NativeLoop:
         loop.operands = typed[carried + len(captured) :]
         for phi, initial in zip(loop.phis, typed, strict=False):
             phi.inputs[0] = initial
+        function = ir.Function("", loop.span, typed, body, [])
+        _drop_masks(function)
         for statement in ir.walk(body):
             for value in ir.made_by(statement):
                 value.type = Type(Kind(0))
-        check(ir.Function("", loop.span, typed, body, []), runs_for_sure=False)
-        self._carried = carried
-        self._translation = Translation(loop, typed)
-        self._function = native_source(self._translation.source, "loop")
+        check(function, runs_for_sure=False)
+        self._carried, self._typed = carried, typed
+        self._translation = (
+            Translation(loop, typed) if shapes is None else MatrixTranslation(loop, typed, shapes)
+        )
+        self._function = native_source(self._translation.source, "loop", _NAMES)
+        self._places = max([len(typed), *(len(s.operands) for s in self._translation.statements)])
         #: The places of the inputs that it writes to.
         self.written = self._translation.written
 
     def run(self, session: RunSession, inputs: Sequence[Any]) -> list[Any]:
         """The carried values after the last round."""
-        numbers = _Numbers(max(len(inputs), MOST_OPERANDS))
+        numbers = _Numbers(self._places)
         matrices: list[Any] = []
         for place, value in enumerate(inputs):
             if type(value) is np.ndarray:
@@ -69,6 +87,8 @@ class NativeLoop:
                 ]
             else:
                 numbers.put(place, value)
+        replaced = {place: np.empty(shape) for place, shape in self._translation.replaced.items()}
+        matrices += replaced.values()
         failures: list[BaseException] = []
         server = self._serve(session, inputs, numbers, failures)
         next(server)
@@ -77,7 +97,7 @@ class NativeLoop:
         if not self._function(numbers.tags, numbers.ints, numbers.doubles, address, *matrices):
             raise failures.pop()
         return [
-            value if type(value) is np.ndarray else numbers.get(place)
+            replaced.get(place, value) if type(value) is np.ndarray else numbers.get(place)
             for place, value in enumerate(inputs[: self._carried])
         ]
 
@@ -91,6 +111,9 @@ class NativeLoop:
         """Answers the code's calls. A generator resumes inside its `try`, so that no exception is
         lost, not even the Ctrl-C that Python raises before a function's first line."""
         try:
+            texts = {
+                v: given for v, given in zip(self._typed, inputs, strict=True) if type(given) is str
+            }
             while True:
                 asked = yield 0
                 if session.check:
@@ -98,23 +121,48 @@ class NativeLoop:
                 if asked != NO_STATEMENT:
                     statement = self._translation.statements[cast(int, asked)]
                     operands = [
-                        self._operand(each, numbers.get(place), inputs)
+                        texts[each]
+                        if each in texts
+                        else self._operand(each, place, numbers, inputs)
                         for place, each in enumerate(statement.operands)
                     ]
                     try:
-                        numbers.put(0, _result(session, statement, operands))
+                        result = _result(session, statement, operands)
                     except Fault as fault:
                         raise FailedAt(statement, operands) from fault
+                    numbers.put(0, result)
+                    if statement.results and statement.results[0].type.kind == Kind.STRING:
+                        texts[statement.results[0]] = result
         except GeneratorExit:
             raise
         except BaseException as failure:
             failures.append(failure)
         yield 1
 
-    def _operand(self, value: ir.Value, number: Any, inputs: Sequence[Any]) -> Any:
+    def _operand(
+        self, value: ir.Value, place: int, numbers: _Numbers, inputs: Sequence[Any]
+    ) -> Any:
         if value in self._translation.matrices:
             return inputs[self._translation.matrices[value]]
-        return value.type.constant if value.literal else number
+        if value in self._translation.stand_ins:
+            return np.full(self._translation.stand_ins[value], numbers.doubles[place])
+        return value.type.constant if value.literal else numbers.get(place)
+
+
+def _drop_masks(function: ir.Function) -> None:
+    """Only a sparse matrix masks a product, and there is none here."""
+    substitution = Substitution()
+    for block in reversed(ir.blocks_of(function)):
+        kept: list[ir.Statement] = []
+        for statement in block.statements:
+            if isinstance(statement, ir.If) and chooses_mask(statement):
+                kept += statement.otherwise.statements
+                for phi in statement.phis:
+                    substitution.add(phi.value, phi.inputs[1])
+            elif name_of(statement) != "@can_mask":
+                kept.append(statement)
+        block.statements = kept
+    substitution.apply(function)
 
 
 def _result(session: RunSession, statement: ir.Statement, operands: list[Any]) -> Any:
@@ -129,10 +177,15 @@ def _result(session: RunSession, statement: ir.Statement, operands: list[Any]) -
             return calls.conversion(statement.kind, *names, is_result=statement.is_result)(
                 *operands
             )
-        case ir.Apply(name="[]="):
-            given = dict(zip(statement.names[3:], operands[3:], strict=True))
-            X, value = operands[:2]
-            return assign.kernel(X, float(value), True, given.get("rows"), given.get("cols"))
+        case ir.Apply(results=[], forms=[form, *_]):  # print or stop
+            site = Site(statement.names, (), lambda _: False)
+            return on_host(cast(Builtin, form.signature), site)(session, *operands)
+        case ir.Apply(name="[]" | "[]="):
+            given = dict(zip(statement.names, operands, strict=True))
+            X, indices = operands[0], (given.get("rows"), given.get("cols"))
+            if statement.name == "[]":
+                return part.kernel(X, *indices)
+            return assign.kernel(X, operands[1], True, *indices)
     return session.call(cast(ir.Apply, statement).name, *operands)
 
 

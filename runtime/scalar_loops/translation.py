@@ -15,24 +15,22 @@ from typing import NamedTuple
 
 from ...lang import ir
 from ...lang.optimiser.effects import name_of
-from ...lang.types import WHOLE_RANGE, Kind
-from .eligibility import SIZES
-from .formulas import BOOLEAN, DOUBLE, HELPERS, INT, Formula, as_kind, formula
+from ...lang.types import WHOLE_RANGE, Kind, Shape
+from .eligibility import SIZES, is_about_text
+from .formulas import BOOLEAN, DOUBLE, HELPERS, INT, NAMES, Formula, as_kind, formula
 
 #: What the code calls back with when it only lets Python attend to signals.
 NO_STATEMENT = -1
-#: The arrays need at least this many places, for the operands of a statement.
-MOST_OPERANDS = 5
 _ROUNDS_BETWEEN_SIGNALS = 2**22
 _LETTERS = {INT: "i", DOUBLE: "d", BOOLEAN: "b"}
 _ZEROS = {INT: "0", DOUBLE: "0.0", BOOLEAN: "False"}
 
 
 class Untranslatable(Exception):
-    """The loop meets a value that is neither a number nor a matrix to be indexed."""
+    """The loop meets values of kinds or shapes that its code cannot hold."""
 
 
-class _Number(NamedTuple):
+class Number(NamedTuple):
     kind: Kind
     text: str
 
@@ -40,30 +38,36 @@ class _Number(NamedTuple):
 class Translation:
     """`inputs` are the loop's typed operands, initial values and captured values, in any order."""
 
+    _FUEL_OF_ROUND = 1
+
     def __init__(self, loop: ir.Loop, inputs: Sequence[ir.Value]) -> None:
         #: The statements that the code may call back with.
         self.statements: list[ir.Statement] = []
         #: For each value that is a matrix, its place among the inputs.
         self.matrices = {v: place for place, v in enumerate(inputs) if v.type.kind == Kind.MATRIX}
         self.written: set[int] = set()
+        #: The carried matrices that come back in new arrays, which follow the other arguments.
+        self.replaced: dict[int, Shape] = {}
+        #: Operands of failing calls that only the code holds. Python is given their first cell.
+        self.stand_ins: dict[ir.Value, Shape] = {}
+        self._helpers = [HELPERS]
         self._names: dict[ir.Value, str] = {}
         self._declarations = [f"fuel = {_ROUNDS_BETWEEN_SIGNALS}"]
         self._lines: list[str] = []
         self._indent = 0
-        parameters = [
-            f"m{at}: Strided, rows{at}: int, cols{at}: int, down{at}: int, across{at}: int, "
+        self._parameters = [
+            f"m{at}: Strided, rows{at}: int, cols{at}: int, down{at}: int, across{at}: int"
             for at in self.matrices.values()
         ]
         for place, value in enumerate(inputs):
-            if value not in self.matrices:
-                self._take(value, place)
+            self._take(value, place)
         self._statement(loop)
         for place, phi in enumerate(loop.phis):
-            self._give(phi.value, place)
+            self._hand_back(phi.value, place)
         head = "def loop(tags: Array, ints: Array, doubles: Array, python: int, {}) -> bool:"
         body = [*self._declarations, *self._lines, "return True"]
         self.source = "\n".join(
-            [HELPERS, head.format("".join(parameters)), *(f" {s}" for s in body)]
+            [*self._helpers, head.format(", ".join(self._parameters)), *(f" {s}" for s in body)]
         )
 
     def _emit(self, text: str) -> None:
@@ -101,10 +105,10 @@ class Translation:
             text = _spelled(value) if value.literal else self._name(value) + _LETTERS[kind]
             is_sure = len(kinds) == 1 and not value.maybe_unset
             with self._suite(f"if {is_sure or f'{self._name(value)}tag == {int(kind)}'}:"):
-                number = _Number(kind, text)
+                number = Number(kind, text)
                 self._cases(values[1:], lambda *rest, first=number: write(first, *rest))
 
-    def _set(self, value: ir.Value, number: _Number) -> None:
+    def _set(self, value: ir.Value, number: Number) -> None:
         if not number.kind.within(value.type.kind):
             raise Untranslatable
         self._emit(f"{self._name(value)}{_LETTERS[number.kind]} = {number.text}")
@@ -115,22 +119,25 @@ class Translation:
         self._cases([source], lambda number: self._set(target, number))
 
     def _take(self, value: ir.Value, place: int) -> None:
-        for kind in self._kinds(value):
-            stored = _Number(DOUBLE, "doubles") if kind == DOUBLE else _Number(INT, "ints")
+        for kind in self._kinds(value) if _travels(value) else ():
+            stored = Number(DOUBLE, "doubles") if kind == DOUBLE else Number(INT, "ints")
             with self._suite(f"if tags[{place}] == {int(kind)}:"):
                 text = as_kind(kind, stored.kind, f"{stored.text}[{place}]")
-                self._set(value, _Number(kind, text))
+                self._set(value, Number(kind, text))
 
     def _give(self, value: ir.Value, place: int) -> None:
-        def store(number: _Number) -> None:
+        def store(number: Number) -> None:
             self._emit(f"tags[{place}] = {int(number.kind)}")
             is_double = number.kind == DOUBLE
             text = number.text if is_double else as_kind(INT, *number)
             self._emit(f"{'doubles' if is_double else 'ints'}[{place}] = {text}")
 
         self._emit(f"tags[{place}] = 0")
-        if value not in self.matrices and not _is_range(value):
+        if _travels(value):
             self._cases([value], store)
+
+    def _hand_back(self, value: ir.Value, place: int) -> None:
+        self._give(value, place)
 
     def _in_python(self, statement: ir.Statement) -> None:
         for place, operand in enumerate(statement.operands):
@@ -140,20 +147,19 @@ class Translation:
         with self._suite(f"if call_at(python, {self.statements.index(statement)}) != 0:"):
             self._emit("return False")
         for result in statement.results:
-            if result not in self.matrices:
-                self._take(result, 0)
+            self._take(result, 0)
 
     def _compute(self, statement: ir.Statement, rule: Callable[[list[Kind]], Formula]) -> None:
         exceptions = []
 
-        def write(*numbers: _Number) -> None:
+        def write(*numbers: Number) -> None:
             kind, text, unless = rule([each.kind for each in numbers])
             texts = [each.text for each in numbers]
             exceptions.append(unless)
             self._emit(f"is_rare = {unless.format(*texts) or False}")
             with self._suite("if not is_rare:"):
                 for result in statement.results:
-                    self._set(result, _Number(kind, text.format(*texts)))
+                    self._set(result, Number(kind, text.format(*texts)))
 
         self._emit("is_rare = False")
         self._cases(statement.operands, write)
@@ -188,23 +194,31 @@ class Translation:
                 self._fit(statement)
             case ir.Apply() if name in ("@cell", "[]="):
                 self._access(statement)
+            case _ if is_about_text(statement):
+                if not all(
+                    v.type.kind.within(Kind.SCALAR) for v in (*operands, *statement.results)
+                ):
+                    raise Untranslatable
+                self._in_python(statement)
             case _ if name in SIZES:
                 at = self._matrix(operands[0])
                 sizes = {"nrow": f"rows{at}", "ncol": f"cols{at}", "length": f"rows{at} * cols{at}"}
-                self._set(statement.results[0], _Number(INT, sizes[name]))
-            case _ if name == "ifelse":
+                self._set(statement.results[0], Number(INT, sizes[name]))
+            case ir.Apply(name="ifelse") if not any(statement.names):
                 for header, chosen in ((f"if {self._truth(operands[0])}:", 1), ("else:", 2)):
                     with self._suite(header):
                         self._move(statement.results[0], operands[chosen])
-            case _:
+            case ir.Apply() if (name, len(operands)) in NAMES and not any(statement.names):
                 self._compute(statement, lambda kinds: formula(name, kinds))
+            case _:
+                raise Untranslatable
 
     def _truth(self, value: ir.Value) -> str:
         return self._converted(value, BOOLEAN)
 
     def _converted(self, value: ir.Value, kind: Kind) -> str:
         converted = ir.Value(value.type._replace(kind=kind))
-        self._cases([value], lambda n: self._set(converted, _Number(kind, as_kind(kind, *n))))
+        self._cases([value], lambda n: self._set(converted, Number(kind, as_kind(kind, *n))))
         return self._name(converted) + _LETTERS[kind]
 
     def _fit(self, fit: ir.Fit) -> None:
@@ -235,16 +249,21 @@ class Translation:
                 moves.append(
                     (phi.value, ir.Value(source.type, maybe_unset=source.maybe_unset), source)
                 )
-            elif self.matrices.setdefault(phi.value, self._matrix(source)) != self._matrix(source):
-                raise Untranslatable
+        self._pass_matrices([phi for phi in owner.phis if phi.value.type.kind == Kind.MATRIX], side)
         for _, held, source in moves:
             self._move(held, source)
         for target, held, _ in moves:
             self._move(target, held)
 
+    def _pass_matrices(self, phis: list[ir.Phi], side: int) -> None:
+        for phi in phis:
+            place = self._matrix(phi.inputs[side])
+            if self.matrices.setdefault(phi.value, place) != place:
+                raise Untranslatable
+
     def _round(self, loop: ir.Loop) -> None:
         self._block(loop.body, loop, 1)
-        self._emit("fuel -= 1")
+        self._emit(f"fuel -= {self._FUEL_OF_ROUND}")
         with self._suite("if fuel == 0:"):
             self._emit(f"fuel = {_ROUNDS_BETWEEN_SIGNALS}")
             with self._suite(f"if call_at(python, {NO_STATEMENT}) != 0:"):
@@ -256,7 +275,7 @@ class Translation:
         stride = step[0] if step else f"(1 if {first} <= {last} else -1)"
         self._emit(f"is_rare = {stride} == 0 or are_far_apart({first}, {last})")
 
-        def test(bound: _Number) -> None:
+        def test(bound: Number) -> None:
             if bound.kind == DOUBLE:
                 self._emit(f"is_rare = is_rare or not math.fabs({bound.text}) < {2.0**63}")
 
@@ -267,7 +286,7 @@ class Translation:
         self._pass(loop, 0)
         self._emit(f"{name}count = ({last} - {first}) // {stride} + 1")
         with self._suite(f"for {name}round in range({name}count):"):
-            self._set(loop.variable, _Number(INT, f"{first} + {name}round * {stride}"))
+            self._set(loop.variable, Number(INT, f"{first} + {name}round * {stride}"))
             self._round(loop)
 
     def _matrix(self, value: ir.Value) -> int:
@@ -280,7 +299,7 @@ class Translation:
         indices = access.operands[1:3] if is_read else map(access.named, ("rows", "cols"))
         tests, offsets = [], []
         for index, size, stride in zip(indices, ("rows", "cols"), ("down", "across"), strict=True):
-            if index is None or _is_range(index):
+            if index is None or is_range(index):
                 if index is not None and index.type.constant != WHOLE_RANGE:
                     raise Untranslatable
                 tests.append(f"{size}{at} == 1")
@@ -295,14 +314,19 @@ class Translation:
         with self._suite(f"if {' and '.join(tests)}:"):
             if is_read:
                 unsign = "" if access.operands[3].type.constant else " + 0.0"
-                self._set(access.results[0], _Number(DOUBLE, f"float({cell}){unsign}"))
+                self._set(access.results[0], Number(DOUBLE, f"float({cell}){unsign}"))
             else:
                 self._emit(f"{cell} = cast({self._converted(access.operands[1], DOUBLE)}, m{at})")
         with self._suite("else:"):
             self._in_python(access)
 
 
-def _is_range(value: ir.Value) -> bool:
+def _travels(value: ir.Value) -> bool:
+    """Whether it goes through the arrays. Python knows the matrices, and keeps the strings."""
+    return value.type.kind not in (Kind.MATRIX, Kind.STRING) and not is_range(value)
+
+
+def is_range(value: ir.Value) -> bool:
     return value.literal and value.type.kind == Kind.BRACKETS
 
 

@@ -1,7 +1,5 @@
 """Loops that run as machine code do what they do in Python."""
 
-import contextlib
-import io
 import signal
 import subprocess
 import sys
@@ -11,38 +9,12 @@ import pytest
 
 import dmlrt
 from dmlrt.runtime.scalar_loops.formulas import NAMES
-from dmlrt.runtime.scalar_loops.running import NativeLoop
+from support.native_loops import outcome, prepared
 
 NUMBERS = [
     *[0, 1, -1, 7, -3, 2**53 + 1, 2**63 - 1, -(2**63), True, False],
     *[0.0, -0.0, 0.5, -2.5, 2.0, 2.0**53, 1e300, np.inf, -np.inf, np.nan],
 ]
-
-
-@pytest.fixture
-def entries(monkeypatch):
-    """One item for each time that a loop goes into machine code."""
-    run, entered = NativeLoop.run, []
-    monkeypatch.setattr(NativeLoop, "run", lambda *given: entered.append(1) or run(*given))
-    return entered
-
-
-def prepared(script, inputs, outputs, **settings):
-    """The script with its loops compiled at once, and without the optimiser."""
-    native = dmlrt.Runtime(dmlrt.Config.from_dict(settings))
-    native._engine.native_mode = "at once"
-    plain = dmlrt.Runtime(dmlrt.Config.from_dict({**settings, "optimize": False}))
-    return [runtime.prepare(script, inputs, outputs) for runtime in (native, plain)]
-
-
-def outcome(script, inputs):
-    try:
-        with contextlib.redirect_stdout(io.StringIO()) as out:
-            results = script(**inputs)
-    except dmlrt.DMLError as error:
-        assert "internal error" not in error.message
-        return error.message, error.line
-    return repr([np.asarray(each).tolist() for each in results.values()]), out.getvalue()
 
 
 def call_of(name, count):
@@ -103,6 +75,10 @@ LOOPS = {
     "read outside": "r = 0; for (i in 1:n)\nr = r + as.scalar(X[1, i])",
     "write outside": "r = X + 1; for (i in 1:n)\nr[1, i] = i",
     "inside another loop": "r = 0; for (k in 1:3) { print(r); for (i in 1:n) r = r + i * k }",
+    "reports": 'r = 0; s = "at " + n; for (i in 1:n) { r = r + i; if (i > 3) print(s + i + ": " + r / 2) }',  # noqa: E501
+    "formats": 'r = 0; for (i in 1:n) if (i != 2) print("%d %d %d %d %.1f %b", i, i, i, n, i / 2, i > 3)',  # noqa: E501
+    "stops": 'r = 0; for (i in 1:n) { if (i == 2) print(i)\nif (i > 3) stop("got to " + i) }',
+    "tests text": 's = "a" + n; r = 0; for (i in 1:n) if (i > 1) { if (s == "a" + i) r = r + i }',
     "in a parfor": "r = matrix(0, 4, 1); parfor (k in 1:4) { s = 0; for (i in 1:n) s = s + k; r[k, 1] = s }",  # noqa: E501
 }
 
@@ -120,6 +96,7 @@ def test_loops(script, entries):
     "script",
     [
         "r = X + 1; Y = r; for (i in 1:n) { Y = r; r[i, 1] = 0 }; r = r + Y",
+        'r = ""; for (i in 1:n) if (i > 1) r = r + i',
         "r = X + 1; Y = X * 2; for (i in 1:n) { T = r; r = Y; Y = T; r[i, 1] = 0 }; r = r - Y",
         "r = X + 1; for (i in 1:n) { Y = X; if (i > 2) Y = r; r[1, 1] = i; r[i, 2] = Y[1, 1] }",
         'r = 0; for (i in 1:n) r = ifelse(i > 3, "a", i) + r',

@@ -1,0 +1,26 @@
+"""Running a script with its loops in machine code, and on the reference path."""
+
+import contextlib
+import io
+
+import numpy as np
+
+import dmlrt
+
+
+def prepared(script, inputs, outputs, **settings):
+    """The script with its loops compiled at once, and without the optimiser."""
+    native = dmlrt.Runtime(dmlrt.Config.from_dict(settings))
+    native._engine.native_mode = "at once"
+    plain = dmlrt.Runtime(dmlrt.Config.from_dict({**settings, "optimize": False}))
+    return [runtime.prepare(script, inputs, outputs) for runtime in (native, plain)]
+
+
+def outcome(script, inputs):
+    try:
+        with contextlib.redirect_stdout(io.StringIO()) as out:
+            results = script(**inputs)
+    except dmlrt.DMLError as error:
+        assert "internal error" not in error.message
+        return error.message, error.line
+    return repr([np.asarray(each).tolist() for each in results.values()]), out.getvalue()
