@@ -23,7 +23,6 @@ def _same(X: Value) -> Value:
 for _name, _gradient, _doc, _example in (
     ("detach", FLAT, "`X` itself, as a constant to `grad`.", "X - detach(X / 2)"),
     ("@variable", "dX = g", "`X`, as the value of another variable.", None),
-    ("@step", "dX = g", "`X`, which is the outcome of a training step.", None),
 ):
     builtin(
         f"{_name}(any X) -> any",
@@ -33,6 +32,19 @@ for _name, _gradient, _doc, _example in (
         reads_cells=False,
         gradient=_gradient,
     )(_same)
+
+
+def _stepped(X: Value, old: Value) -> Value:
+    return X
+
+
+builtin(
+    "@step(any X, any old) -> any",
+    doc="`X`, which a training step made of the variable `old`.",
+    infer=_stepped,
+    reads_cells=False,
+    gradient="dX = g; dold = 0",
+)(_stepped)
 
 
 @builtin(

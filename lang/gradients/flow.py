@@ -141,3 +141,7 @@ class History:
                 stage = Stage(statement, flow, flow.after(self.varied))
                 self.stages.append(stage)
                 self.varied.update(each for each in made if each in stage.varied or each in wanted)
+
+    def ever_varied(self) -> set[ir.Value]:
+        """All that changed with the variables, inside branches and loops too."""
+        return {value for stage in self.stages for value in stage.varied}

@@ -49,9 +49,21 @@ class Functions:
         first: Collection[ir.Value],
         last: Sequence[ir.Value],
         *,
-        through_steps: bool = False,
+        through_steps: bool,
     ) -> None:
         """Make all that lies between these values ready to be reversed."""
+        for *_, place in self.inline_path(function, first, last, through_steps=through_steps):
+            self._prepare(place)
+
+    def inline_path(
+        self,
+        function: ir.Function,
+        first: Collection[ir.Value],
+        last: Sequence[ir.Value],
+        *,
+        through_steps: bool,
+    ) -> Sequence[Sequence[Place]]:
+        """Gives the statements that then lie between these values."""
         while True:
             flow = Flow(ir.walk(function.body), through_steps=through_steps)
             active = flow.after(first) & flow.before(last)
@@ -64,10 +76,8 @@ class Functions:
             read = set(function.results).union(*map(ir.read_by, ir.walk(function.body)))
             has_room = len(read) < _MOST_STATEMENTS
             if not (has_room and sum(self._open(path, read) for path in on_path)):
-                break
+                return on_path
             check(function, runs_for_sure=False)
-        for *_, place in on_path:
-            self._prepare(place)
 
     def _open(self, path: Sequence[Place], read: set[ir.Value]) -> bool:
         """Replace a call by what it does, if that can be done."""
@@ -146,12 +156,14 @@ class Functions:
     ) -> None:
         first = [forward.parameters[at] for at in varied]
         last = [forward.results[at] for at in given]
-        self.open_path(forward, first, last)
+        # No caller sees the steps in here, so none could tell that they were held fixed.
+        self.open_path(forward, first, last, through_steps=True)
         emitter = Emitter(self._environment, forward.span)
         parameters = [ir.Value(Type(each.kind)) for each in passes.backward.node.parameters]
         record, *gradients = parameters
+        history = History(forward.body.statements, first, through_steps=True)
         found = Reversal(emitter, self.derive).gradients(
-            History(forward.body.statements, first), list(zip(last, gradients, strict=True)), first
+            history, list(zip(last, gradients, strict=True)), first
         )
         ends = [found.get(each) or emitter.emit("@zeros_like", each) for each in first]
         backward = BackwardBlock(emitter, emitter.block, ends)

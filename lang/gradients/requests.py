@@ -14,6 +14,7 @@ from .flow import Flow, History, Place, statements_before
 from .functions import Functions
 from .markers import is_marker
 from .reversal import Gradients, Reversal
+from .steps import Tie, steps_in, tie_of
 from .tapes import keep_needed
 
 
@@ -46,11 +47,8 @@ class Request:
         if self._is_carried_with_loss():
             return self._taken_where_computed()
         variables = [leaf for asked in self._asked for leaf in self._leaves(asked)]
-        through_steps = self._needs_steps(variables)
         self._warn_of_doubts(variables)
-        self._functions.open_path(
-            self._function, variables, [self._loss], through_steps=through_steps
-        )
+        through_steps = self._open_path(variables)
         history = History(statements_before(self._path), variables, through_steps=through_steps)
         one = ir.literal(1.0)
         if not self._loss.type.kind.within(Kind.NUMBER):
@@ -69,9 +67,8 @@ class Request:
         keep_needed(emitter.block, {one, *grad.results})
         return emitter.block.statements
 
-    def _reaches_loss(self, variable: ir.Value, *, through_steps: bool = False) -> bool:
-        earlier = statements_before(self._path)
-        return self._loss in History(earlier, [variable], through_steps=through_steps).varied
+    def _reaches_loss(self, variable: ir.Value) -> bool:
+        return self._loss in History(statements_before(self._path), [variable]).varied
 
     def _gathered_by(self, value: ir.Value) -> ir.Apply | None:
         """The call of `list` that made the value."""
@@ -98,26 +95,22 @@ class Request:
         may_have_holes = asked.type.kind.overlaps(Kind.LIST)
         return emitter.emit("@filled", gradient, asked) if may_have_holes else gradient
 
-    def _needs_steps(self, variables: Sequence[ir.Value]) -> bool:
-        """Whether the loss depends on the variables only through training steps."""
-        earlier = ir.walk(ir.Block(statements_before(self._path)))
-        if not any(isinstance(each, ir.Apply) and each.name == "@step" for each in earlier):
-            return False
-        flow = Flow(ir.walk(self._function.body))
-        unread = set(variables) - flow.before([self._loss])
-        indirect = [
-            each
-            for each in variables
-            if each in unread and self._reaches_loss(each, through_steps=True)
-        ]
-        if indirect and len(unread) < len(set(variables)):
-            raise error_at(
-                self._grad.span,
-                f"the loss depends on '{indirect[0].name}' only through training steps, "
-                "and on other variables directly",
-                f"take the gradient with respect to '{indirect[0].name}' in a grad of its own",
-            )
-        return bool(indirect)
+    def _open_path(self, variables: Sequence[ir.Value]) -> bool:
+        """Tells whether the path leads through training steps, which the functions on it may hold."""
+        function, loss = self._function, self._loss
+        trained = {step.results[0].name for step in steps_in(function.body.statements)}
+        self._functions.inline_path(function, variables, [loss], through_steps=False)
+        earlier = statements_before(self._path)
+        ties = {each: tie_of(each, loss, earlier) for each in variables}
+        through_steps = Tie.THROUGH in ties.values()
+        for variable, tie in ties.items():
+            # Networks that are trained in turn are meant to hold each other fixed.
+            if tie is Tie.BESIDE and not through_steps and variable.name not in trained:
+                name = f"'{variable.name}'" if variable.name else "its variable"
+                message = f"grad holds fixed the outcome of training steps that read {name}"
+                self._warn(message, "detach that outcome to say so")
+        self._functions.open_path(function, variables, [loss], through_steps=through_steps)
+        return through_steps
 
     def _warn_of_doubts(self, variables: Sequence[ir.Value]) -> None:
         """A gradient that is zero, or in part missing, for a reason that is easily overlooked."""

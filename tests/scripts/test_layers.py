@@ -166,6 +166,8 @@ def test_a_schedule(call, rates):
         ("dropout::forward(X, 1)", "from 0 to below 1"),
         ("recurrent::init('LSTM2', 1, 1)", "not LSTM2"),
         ("attention::forward(X, X[1:4, ], X[1, ], X, X, 3)", "3 heads do not divide 4 features"),
+        ("attention::forward(X, X, X[1, ], X, X, 1)", "no whole number of steps of 5"),
+        ("layer_norm::forward(X, X[1, 1:5], X[1, 1:5])", "no whole number of runs of 5"),
         ("embedding::forward(floor(X), X)", "row 0 is outside 1:5"),
     ],
 )

@@ -38,6 +38,13 @@ odd_number = function(int n) return (boolean is) { is = n %% 2 == 1 }
 slope = function(matrix[double] X, matrix[double] W) return (matrix[double] dX) {
   dX = grad(sum(sin(X %*% W)), X)
 }
+adapted = function(matrix[double] W, matrix[double] X, double rate) return (matrix[double] W) {
+  W = W - rate * grad(sum(sin(X %*% W)), W)
+}
+descended = function(double x, int n) return (double x) {
+  x = x - grad(sin(x), x) / 2
+  if (n > 1) x = descended(x, n - 1)
+}
 """
 PROGRAMS = {
     "branch": "if (sum(A) > 1) R = A * s else R = B",
@@ -75,6 +82,13 @@ PROGRAMS = {
     "list of numbers": "R = as.matrix(list(s, sum(A), 2)) * matrix(list(sum(B), s, s), 3, 1)",
     "any kind": "L = list(A, s); x = as.scalar(L[2]); R = x * as.matrix(L[1]) + max(x, 0)",
     "grad in a function": "R = slope(A * s, B)",
+    "steps from a start": "R = B; for (i in 1:2) R = R - grad(sum(tanh(R) ^ 2), R) / 4",
+    "steps and their start": "R = B; for (i in 1:2) R = R - s * grad(sum(sin(R)), R); R = R * B",
+    "a step after a branch": """R = B
+        if (s > 0) { R = R * s; G = grad(sum(sin(R)), R) } else G = R
+        R = R - G""",
+    "steps in a function": "R = A %*% adapted(B, A, s)",
+    "steps in a recursion": "R = A * descended(s, 3)",
     "grad in a loop": "R = A; for (i in 1:2) R = tanh(grad(sum(R ^ 3), R)) * s",
 }
 
@@ -116,8 +130,11 @@ def numbers(script, **settings):
         ("x = 3; l = 1; for (i in 1:2) { print(grad(l, x)); x = x + 1; l = x ^ 2 }", [0, 8]),
         ("x = 3; if (time() > 0) { x = 4; l = x ^ 2 } else l = x; print(grad(l, x))", [8]),
         # A training step holds its variable fixed, unless there is no other way.
-        ("u = 1; v = 2; u = u - grad(u * v, u); print(grad(u * v, v))", [-1]),
-        ("w = 1; x = 2; for (i in 1:2) w = w - grad(w * x, w); print(grad(w * x, x))", [-3]),
+        ("u = 1; v = 2; u = u - grad(u * v, u); v = v - grad(u * v, v); print(v)", [3]),
+        ("w = 1; x = 2; w = w - grad(w * x, w); w = detach(w); print(grad(w * x, x))", [-1]),
+        ("u = 1; v = 2; for (i in 1:2) { u = u - grad(u * v, u); v = v - grad(u * v, v) }"
+         "print(v)", [7]),
+        ("w = 1; x = 3; w = w - x * grad(w ^ 2, w); [a, b] = grad(w ^ 2, w, x); print(b)", [20]),
         ("w = 1; r = 0.25; for (i in 1:2) w = w - r * grad(w ^ 2, w); print(grad(w, r))", [-2]),
         ("w = 1; v = w - grad(w ^ 2, w) / 4; print(grad(v ^ 2, w))", [0.5]),
         ("G = seq(1, 3); w = 2; parfor (i in 1:3) G[i] = grad(w ^ i, w); print(sum(G))", [17]),
@@ -228,7 +245,6 @@ def test_a_long_tape_and_a_deep_recursion():
          "g = grad(f(x), x); h = grad(f(x), x)", 2, "rand has no gradient"),
         ("h = 1; for (i in 1:2) {\nh = grad(h * x ^ 2, x) }", 3, "in earlier rounds of its loop"),
         ("f = function(double x) return (double g) { g = grad(f(x), x) }", 2, "calling itself"),
-        ("w = 1; w = w - x * grad(w ^ 2, w)\n[a, b] = grad(w ^ 2, w, x)", 3, "only through"),
     ],
 )  # fmt: skip
 def test_errors_name_the_cause_and_the_line(script, line, message):
@@ -250,6 +266,7 @@ def test_a_builtin_off_the_path_needs_no_gradient():
     ("script", "warning"),
     [
         ("x = 3; l = x ^ 2; x = x + 1; g = grad(l, x)", "read an earlier 'x'"),
+        ("w = 1; x = 2; w = w - grad(w * x, w); g = grad(w * x, x)", "steps that read 'x'"),
         ("x = 3.2; g = grad(round(x), x)", "all get zeros"),
         ("x = 3; h = x ^ 2; if (time() < 0) x = 1; g = grad(h * x, x)", "holds fixed"),
         ("x = 3; h = x; for (i in 1:2) { x = x - grad(h * x, x); h = 2 * x }", "holds fixed"),
