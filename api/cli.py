@@ -93,6 +93,8 @@ def _execute(options: Namespace, script: Found, arguments: dict[str, Scalar]) ->
             program.run(entry, ())
         if options.explain and program.watcher and (lines := program.watcher.explanation()):
             print("\n".join(lines))
+        if options.explain and engine.distribution:
+            print("\n".join(engine.distribution.explanation()))
         if engine.statistics is not None and options.stats is not None:
             running = time.perf_counter() - compiled
             print(engine.statistics.report(options.stats, compiled - started, running))

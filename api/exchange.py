@@ -52,10 +52,12 @@ class Exchange:
         self._handed_out: list[Any] = []
 
     def take(self, name: str, value: Any) -> Value:
-        if type(value) is np.ndarray and value.dtype is self._engine.dtype and value.ndim == 2:
+        is_plain = type(value) is np.ndarray and value.dtype is self._engine.dtype
+        distribution = self._engine.distribution
+        if is_plain and value.ndim == 2 and distribution is None:
             return _lent(value)
         try:
-            return self._take(value)
+            return distribution.take(self._take(value)) if distribution else self._take(value)
         except Fault as fault:
             raise error_at(None, f"cannot take '{name}': {fault.message}", fault.help) from None
         except RecursionError:
@@ -67,6 +69,8 @@ class Exchange:
             self._handed_out.append(value)
             return value
         try:
+            if (distribution := self._engine.distribution) is not None:
+                value = distribution.to_driver(value, "Python")
             return self._give(value)
         except Fault as fault:
             raise error_at(None, f"cannot return '{name}': {fault.message}", fault.help) from None

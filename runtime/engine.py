@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from ..gpu.context import GPUContext
     from ..lang.fusion.targets import Target
     from .cluster.connection import Cluster
+    from .cluster.distribution import Distribution
     from .placement import Placement
 
 _NOTHING = nullcontext()
@@ -45,8 +46,15 @@ class Engine:
             self.placement = placement.Placement(self.gpu, force=settings.force_gpu)
         self.native_mode: Mode = "when it pays" if settings.optimize else "never"
         self.cluster = self._open_cluster() if settings.uses_cluster else None
-        self.statistics = Statistics(self.gpu) if keep_statistics else None
-        self.lowering = Lowering(self.placement, self.statistics)
+        self.distribution: Distribution | None = None
+        if self.cluster is not None:
+            from .cluster import distribution
+
+            self.distribution = distribution.Distribution(
+                self.cluster, settings.dask.partition_above
+            )
+        self.statistics = Statistics(self.gpu, self.cluster) if keep_statistics else None
+        self.lowering = Lowering(self.placement, self.statistics, self.distribution)
         self._gpu_lock = threading.RLock()
         self._closed = False
 
@@ -73,6 +81,8 @@ class Engine:
 
     def fusion_target(self, operands: Sequence[Any]) -> Target | None:
         """The device that is to run a region on operands like these."""
+        if self.distribution is not None and self.distribution.holds_any(operands):
+            return self.distribution.fusion_target(self._host_target())
         if self.placement is not None:
             return self.placement.fusion.target_for(operands, self._host_target)
         return self._host_target()

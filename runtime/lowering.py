@@ -21,6 +21,7 @@ from .host_kernels import Instruction, on_host
 from .statistics import Statistics
 
 if TYPE_CHECKING:
+    from .cluster.distribution import Distribution
     from .placement import Placement
 
 _CONVERTED_KINDS = {"int": Kind.INT, "double": Kind.DOUBLE, "boolean": Kind.BOOLEAN}
@@ -51,10 +52,16 @@ class Namespace:
 class Lowering:
     """Makes the instructions of one runtime."""
 
-    def __init__(self, placement: Placement | None, statistics: Statistics | None) -> None:
+    def __init__(
+        self,
+        placement: Placement | None,
+        statistics: Statistics | None,
+        distribution: Distribution | None,
+    ) -> None:
+        self._distribution = distribution
         self._placement, self._statistics = placement, statistics
         # What one instruction calls is part of that instruction's time.
-        self._untimed: Lowering = Lowering(placement, None) if statistics else self
+        self._untimed: Lowering = Lowering(placement, None, distribution) if statistics else self
         self._shared: dict[tuple[Builtin, bool], Instruction] = {}
         #: `unshared(value, owner)` is the value, copied if it shares the matrix's memory.
         self.unshared = placement.unshared if placement else _unshared
@@ -89,6 +96,8 @@ class Lowering:
         types = [operand.type for operand in statement.operands]
         forms, _ = possible_forms(statement.forms, [each.kind for each in types])
         devices = {self._device(form, types) for form in forms} or {"cpu"}
+        if self._distribution is not None and self._distribution.may_distribute(statement):
+            return "by size"
         return " or ".join(sorted(devices))
 
     def _device(self, form: ir.Form, types: list[Type]) -> str:
@@ -169,6 +178,8 @@ class Lowering:
         instruction = on_host(record, site)
         if self._placement is not None and record.reads_cells and not on_scalars:
             instruction = self._placement.instruction(record, site, instruction)
+        if self._distribution is not None and record.reads_cells and not on_scalars:
+            instruction = self._distribution.instruction(record, instruction)
         if self._statistics is not None:
             instruction = self._statistics.timed(record.name, instruction)
         kernels = filter(None, (record.kernel, record.sparse_kernel, record.gpu_kernel))

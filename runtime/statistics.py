@@ -15,6 +15,7 @@ from .host_kernels import Instruction
 
 if TYPE_CHECKING:
     from ..gpu.context import GPUContext
+    from .cluster.connection import Cluster
     from .trace_file import TraceFile
 
 _WIDEST_TEXT = 48
@@ -36,8 +37,8 @@ class _Position(threading.local):
 
 
 class Statistics:
-    def __init__(self, gpu: GPUContext | None) -> None:
-        self._gpu = gpu
+    def __init__(self, gpu: GPUContext | None, cluster: Cluster | None) -> None:
+        self._gpu, self._cluster = gpu, cluster
         self._calls: Counter[tuple[str, str]] = Counter()
         self._seconds: dict[tuple[str, str], float] = defaultdict(float)
         self._lines: dict[tuple[Source, int], Line] = {}
@@ -103,7 +104,8 @@ class Statistics:
         for (_, device), calls in self._calls.items():
             by_device[device] += calls
         counts = ", ".join(
-            f"{calls} on the {device.upper()}" for device, calls in by_device.items()
+            f"{calls} on the {device if device == 'cluster' else device.upper()}"
+            for device, calls in by_device.items()
         )
         lines = [
             "Statistics",
@@ -112,6 +114,7 @@ class Statistics:
             f"  instructions: {counts or 'none'}",
             *_peak_host_memory(),
             *(f"  {line}" for line in (self._gpu.statistics_lines() if self._gpu else ())),
+            *(f"  {line}" for line in (self._cluster.statistics_lines() if self._cluster else ())),
             "Heaviest instructions",
             f"  {'instruction':<26}{'device':<8}{'calls':>9}{'seconds':>11}",
         ]

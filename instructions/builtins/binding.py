@@ -51,10 +51,10 @@ def _join_any(parts: Sequence[Matrix], axis: int) -> Matrix:
     return settle(stack([csr(part) for part in parts], format="csr"))
 
 
-def _matrices_in(parts: ListValue, axis: int) -> Iterator[Matrix]:
+def matrices_in(parts: ListValue, axis: int) -> Iterator[Matrix]:
     for position, item in enumerate(parts.items, 1):
         if isinstance(item, ListValue):
-            yield from _matrices_in(item, axis)
+            yield from matrices_in(item, axis)
         elif kind_of(item) == Kind.MATRIX:
             yield item
         else:
@@ -63,7 +63,7 @@ def _matrices_in(parts: ListValue, axis: int) -> Iterator[Matrix]:
 
 
 def _join_list(session: Session, parts: ListValue, axis: int) -> Matrix:
-    matrices = list(_matrices_in(parts, axis))
+    matrices = list(matrices_in(parts, axis))
     if any(map(is_sparse, matrices)):
         return _join_any(matrices, axis)
     return _join_dense(session, matrices, axis) if matrices else np.zeros((0, 0))

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ...lang.gradients.rules import FLAT
 from ...lang.types import Kind, Type
 from ..registry import Builtin, builtin
 from ..session import Session
 from ..values import Value
+
+if TYPE_CHECKING:
+    from ..formats.options import Options
 
 _READ_OPTIONS = (
     "string data_type",
@@ -57,9 +60,11 @@ def _optional(options: Sequence[str]) -> str:
     return ", ".join(f"{option} = none" for option in options)
 
 
-def _by_name(record: Builtin, values: Sequence[Any]) -> dict[str, Any]:
+def options_of(record: Builtin, values: Sequence[Any], origin: str) -> Options:
+    from ..formats.options import Options
+
     names = [parameter.name for parameter in record.parameters]
-    return dict(zip(names[-len(values) :], values, strict=True))
+    return Options.of(dict(zip(names[-len(values) :], values, strict=True)), origin)
 
 
 def _type_read(path: Type, data_type: Type, value_type: Type, *others: Type) -> Type:
@@ -78,20 +83,18 @@ def _type_read(path: Type, data_type: Type, value_type: Type, *others: Type) -> 
 def read(session: Session, path: str, *options: Any) -> Value:
     """The matrix, frame, scalar or list in a file. What the arguments leave out comes from the
     sidecar `PATH.mtd`, or else from the file's name and content."""
-    from ..formats.options import Options
     from ..formats.reading import read_value
 
-    return read_value(path, Options.of(_by_name(read, options), f"reading {path}"), session)
+    return read_value(path, options_of(read, options, f"reading {path}"), session)
 
 
 @builtin(f"write(any X, string path, {_optional(_WRITE_OPTIONS)})", pure=False)
 def write(session: Session, X: Value, path: str, *options: Any) -> None:
     """Saves a value, replacing the file and its sidecar `PATH.mtd` together or not at all.
     Without `format` the extension decides, and else the format is `text`."""
-    from ..formats.options import Options
     from ..formats.writing import write_value
 
-    write_value(X, path, Options.of(_by_name(write, options), f"writing {path}"), session)
+    write_value(X, path, options_of(write, options, f"writing {path}"), session)
 
 
 write.sparse(write.kernel)

@@ -56,19 +56,29 @@ def rand(
     if not 0 <= sparsity <= 1:
         raise Fault(f"the sparsity of rand must be from 0 to 1, but is {double_text(sparsity)}")
     stream = value_stream(pdf, low, high, mean, seeded=seed != NO_SEED)
-    constant = isinstance(stream, streams.Uniform) and low == high
-    if sparsity == 0 or rows * cols == 0 or (constant and low == 0):
-        return filled(np, 0, (rows, cols), session.dtype)
-    if constant and sparsity == 1:
-        return filled(np, low, (rows, cols), session.dtype)
+    if (value := constant_value(stream, sparsity) if rows * cols else 0) is not None:
+        return filled(np, value, (rows, cols), session.dtype)
     seed = session.next_seed() if seed == NO_SEED else seed
+    return drawn_rows(session, 0, (rows, cols), stream, sparsity, seed)
+
+
+def constant_value(stream: streams.Stream, sparsity: float) -> float | None:
+    """What every cell holds, if nothing is left to chance."""
+    value = (
+        stream.low if isinstance(stream, streams.Uniform) and stream.low == stream.high else None
+    )
+    return 0.0 if sparsity == 0 or value == 0 else value if sparsity == 1 else None
+
+
+def drawn_rows(
+    session: Session, top: int, shape: Shape, stream: streams.Stream, sparsity: float, seed: int
+) -> Matrix:
+    """Whole bands of a random matrix's blocks, below its first `top` rows."""
     if isinstance(stream, streams.Uniform):
-        made = uniform.random_matrix(session, (rows, cols), low, high, sparsity, seed)
+        made = uniform.random_matrix(session, shape, stream.low, stream.high, sparsity, seed, top)
         if made is not None:
             return made
-    return blocks.random_matrix(
-        stream, (rows, cols), sparsity, seed, session.dtype, session.threads
-    )
+    return blocks.random_matrix(stream, shape, sparsity, seed, session.dtype, session.threads, top)
 
 
 def value_stream(

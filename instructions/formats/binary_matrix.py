@@ -11,10 +11,11 @@ A key is the block's row and column, from 1. A value is its size, its kind and a
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from enum import IntEnum
 from itertools import product
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -24,6 +25,7 @@ from ..sparsity import worth_sparse
 from ..values import Dense, Matrix, is_sparse
 from .assembly import count_non_zeros, require_plausible, scattered
 from .options import Options
+from .pieces import Readers
 from .sequence_file import Classes, Cursor, Writer, records
 from .source import Source
 
@@ -60,37 +62,88 @@ class _Cells(NamedTuple):
     values: Dense
 
 
+#: The top row, the left column and the content of a block that has any.
+_Body: TypeAlias = tuple[int, int, Dense | _Cells]
+
+
+@dataclass
+class _Piece:
+    top: int
+    shape: Shape
+    side: Shape
+    #: Of its blocks, by part.
+    offsets: dict[int, list[int]]
+    values: list[int]
+
+
 def read(source: Source) -> Matrix:
     # A first pass over the heads alone settles the size and the form, so each block is copied once.
     heads = [_head(c) for part in source.parts for c in records(part, CLASSES, _HEAD_BYTES)]
     shape, side = _grid(source, heads)
-    values = sum(head.values for head in heads)
+    cursors = (cursor for part in source.parts for cursor in records(part, CLASSES))
+    X = _assembled(source, shape, sum(head.values for head in heads), _bodies(cursors, side, 0))
+    _require_all_blocks(source, shape, side, len(heads), lambda: count_non_zeros(X))
+    return X
+
+
+def read_in_pieces(source: Source, readers: Readers) -> Matrix | None:
+    found = [
+        (place, cursor.offset, _head(cursor))
+        for place, part in enumerate(source.parts)
+        for cursor in records(part, CLASSES, _HEAD_BYTES)
+    ]
+    (rows, cols), side = _grid(source, [head for *_, head in found])
+    values = sum(head.values for *_, head in found)
+    cell_bytes = 12 * values if worth_sparse(rows, cols, values) else 8 * rows * cols
+    if not (spans := readers.spans(rows, cell_bytes, side[0])):
+        return None
+    pieces = [_Piece(top, (bottom - top, cols), side, {}, []) for top, bottom in spans]
+    for place, offset, head in found:
+        piece = pieces[head.key[0] * side[0] // spans[0][1]]
+        piece.offsets.setdefault(place, []).append(offset)
+        piece.values.append(head.values)
+    X, counts = readers.read(_read_piece, pieces)
+    _require_all_blocks(source, (rows, cols), side, len(found), lambda: sum(counts))
+    return X
+
+
+def _read_piece(source: Source, piece: _Piece) -> tuple[Matrix, int]:
+    cursors = (
+        cursor
+        for place, offsets in piece.offsets.items()
+        for cursor in records(source.parts[place], CLASSES, offsets=offsets)
+    )
+    X = _assembled(source, piece.shape, sum(piece.values), _bodies(cursors, piece.side, piece.top))
+    return X, count_non_zeros(X)
+
+
+def _assembled(source: Source, shape: Shape, values: int, bodies: Iterable[_Body]) -> Matrix:
     if worth_sparse(*shape, values):
-        X = _read_sparse(source, shape, side)
-    else:
-        require_plausible(source, shape, values, 8 * shape[0] * shape[1])
-        X = np.zeros(shape, source.session.dtype)
-        for top, left, body in _bodies(source, side):
-            if isinstance(body, _Cells):
-                X[top + body.rows, left + body.cols] = body.values
-            else:
-                X[top : top + body.shape[0], left : left + body.shape[1]] = body
-    if len(heads) < _count(shape[0], side[0]) * _count(shape[1], side[1]):
-        stated, found = source.options.nnz, count_non_zeros(X)
+        listed = [_Cells(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0))]
+        for top, left, body in bodies:
+            rows, cols, cells = body if isinstance(body, _Cells) else _cells_of(body)
+            listed.append(_Cells(rows + np.int32(top), cols + np.int32(left), cells))
+        return scattered(source, shape, *map(np.concatenate, zip(*listed, strict=True)))
+    require_plausible(source, shape, values, 8 * shape[0] * shape[1])
+    X = np.zeros(shape, source.session.dtype)
+    for top, left, body in bodies:
+        if isinstance(body, _Cells):
+            X[top + body.rows, left + body.cols] = body.values
+        else:
+            X[top : top + body.shape[0], left : left + body.shape[1]] = body
+    return X
+
+
+def _require_all_blocks(
+    source: Source, shape: Shape, side: Shape, blocks: int, non_zeros: Callable[[], int]
+) -> None:
+    if blocks < _count(shape[0], side[0]) * _count(shape[1], side[1]):
+        stated, found = source.options.nnz, non_zeros()
         if stated is None:
             source.tell("absent", "some blocks are absent, and are read as zeros")
         elif found < stated:
             what = f"blocks are absent, and it has {found} of {stated} non-zeros"
             raise source.fault(f"the file is cut short: {what}")
-    return X
-
-
-def _read_sparse(source: Source, shape: Shape, side: Shape) -> Matrix:
-    pieces = [_Cells(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0))]
-    for top, left, body in _bodies(source, side):
-        rows, cols, values = body if isinstance(body, _Cells) else _cells_of(body)
-        pieces.append(_Cells(rows + np.int32(top), cols + np.int32(left), values))
-    return scattered(source, shape, *map(np.concatenate, zip(*pieces, strict=True)))
 
 
 def _count(length: int, side: int) -> int:
@@ -150,14 +203,12 @@ def _grid(source: Source, heads: list[_Head]) -> tuple[Shape, Shape]:
     return shape, (side[0], side[1])
 
 
-def _bodies(source: Source, side: Shape) -> Iterator[tuple[int, int, Dense | _Cells]]:
-    """The top row, the left column and the content of each block that has any."""
-    for part in source.parts:
-        for cursor in records(part, CLASSES):
-            head = _head(cursor)
-            if head.kind is not _Kind.EMPTY:
-                yield head.key[0] * side[0], head.key[1] * side[1], _body(cursor, head)
-            cursor.finish()
+def _bodies(cursors: Iterable[Cursor], side: Shape, first_row: int) -> Iterator[_Body]:
+    for cursor in cursors:
+        head = _head(cursor)
+        if head.kind is not _Kind.EMPTY:
+            yield head.key[0] * side[0] - first_row, head.key[1] * side[1], _body(cursor, head)
+        cursor.finish()
 
 
 def _body(cursor: Cursor, head: _Head) -> Dense | _Cells:
@@ -194,14 +245,19 @@ def _cells_of(block: Dense) -> _Cells:
     return _Cells(rows.astype(np.int32), cols.astype(np.int32), block[rows, cols].astype(float))
 
 
-def write(X: Matrix, stream: BinaryIO, options: Options) -> dict[str, Any]:
-    side = options.rows_in_block or options.cols_in_block or _BLOCK_SIDE
+def rows_of_band(options: Options) -> int:
+    return options.rows_in_block or options.cols_in_block or _BLOCK_SIDE
+
+
+def write(X: Matrix, stream: BinaryIO, options: Options, top: int = 0) -> dict[str, Any]:
+    """`top` rows, in whole bands, are in the file already."""
+    side = rows_of_band(options)
     if options.cols_in_block not in (None, side):
         raise Fault("rows_in_block and cols_in_block must be equal")
-    writer = Writer(stream, CLASSES)
+    writer = Writer(stream, CLASSES, continues=top > 0)
     for (row, col), body in _sparse_blocks(X, side) if is_sparse(X) else _dense_blocks(X, side):
         shape = min(side, X.shape[0] - row * side), min(side, X.shape[1] - col * side)
-        key = struct.pack(">qq", row + 1, col + 1)
+        key = struct.pack(">qq", top // side + row + 1, col + 1)
         writer.add(key, struct.pack(">ii", *shape), *_encoded(body, shape))
     return {"rows_in_block": side, "cols_in_block": side}
 

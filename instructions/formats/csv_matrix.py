@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ...lang.errors import Fault
+from ...lang.types import Shape
 from ..frame_casts import MISSING_WORDS, word_number
-from ..spelling import double_text
 from ..tuned import numerals as tuned
 from ..values import Dense, Matrix
 from .assembly import RowStack
@@ -28,27 +28,35 @@ class _Cells(NamedTuple):
 
 
 def read_matrix(source: Source) -> Matrix:
-    options = source.options
     table = Table(source)
-    parser = _Parser(table)
     table.tell_style(table.style)
+    return parsed_rows(table).matrix(used_shape(table))
+
+
+def parsed_rows(table: Table) -> RowStack:
+    source, parser = table.source, _Parser(table)
     stack = RowStack(source, table.width, table.expected_blocks)
-    default = options.default or 0.0
+    default = source.options.default or 0.0
     for block, quick in table.parsed(parser.quickly, on_threads=table.suits_arrow):
         values, empty, has_missing_word = quick or parser.exactly(block)
         if has_missing_word:
             source.tell("missing", "words such as NA and null are read as NaN")
         table.extent.add(block, len(values), empty)
         stack.add(values if empty is None else np.where(empty, default, values))
-    shape = table.extent.shape()
+    return stack
+
+
+def used_shape(table: Table) -> Shape:
+    """Once all rows are parsed, how many of them and of the columns count."""
+    source, options, shape = table.source, table.source.options, table.extent.shape()
     if gap := table.extent.first_gap(shape):
         place, col = gap
         if options.fill is False:
             raise Fault(f"{place}: the cell in column {col + 1} is empty, and fill=FALSE")
         if options.fill is None and options.default is None and options.nnz is None:
-            what = f"empty cells are read as {double_text(default)}; default=NaN marks them"
+            what = "empty cells are read as 0.0; default=NaN marks them"
             source.tell("empty", what, place)
-    return stack.matrix(shape)
+    return shape
 
 
 class _Parser:

@@ -15,7 +15,7 @@ import numpy as np
 from ...lang.errors import Fault, count_of
 from ...lang.types import Shape
 from ..values import Dense
-from .csv_layout import choose_dialect, find_layout
+from .csv_layout import Layout, choose_dialect, find_layout
 from .csv_records import Record
 from .numerals import NumberStyle, guess_style
 from .source import Source
@@ -41,12 +41,14 @@ class Table:
         self.dialect = choose_dialect(source, first[0])
         self._blocks = self.dialect.whole_records(first[1])
         top = next(self._blocks)
-        self.layout = find_layout(source, self.dialect, top)
-        self.width = self.layout.width
+        size = sum(part.rough_size for part in source.parts)
+        self.take_layout(find_layout(source, self.dialect, top), size, len(top.data))
+        self.top = top.since(self.layout.start)
+
+    def take_layout(self, layout: Layout, size: int, size_of_top: int) -> None:
+        self.layout, self.width, self.size = layout, layout.width, size
         self.is_narrow = self.width <= _WIDEST
-        self._top = top.since(self.layout.start)
-        self.size = sum(part.rough_size for part in source.parts)
-        self.expected_blocks = 1.2 * self.size / max(len(top.data), BLOCK_BYTES)
+        self.expected_blocks = 1.2 * size / max(size_of_top, BLOCK_BYTES)
         self.extent = Extent(self)
 
     @staticmethod
@@ -59,13 +61,13 @@ class Table:
         """How numbers are written, as the options say or the first block shows."""
         if self.source.options.decimal:
             return NumberStyle(self.source.options.decimal, grouped=True)
-        data = self._top.data
+        data = self.top.data
         if b"," not in data or (self.dialect.sep == "," and b'"' not in data):
             return NumberStyle()
         is_numeric = [type.dtype for type in self.source.options.types(self.width)]
         cells = {
             cell
-            for record in self.dialect.records(self._top)
+            for record in self.dialect.records(self.top)
             for cell in (compress(record.cells, is_numeric) if is_numeric else record.cells)
         }
         return guess_style(cells) if any("," in cell for cell in cells) else NumberStyle()
@@ -85,7 +87,7 @@ class Table:
     ) -> Iterator[tuple[Block, T | None]]:
         """Each block with what a quick parser makes of it, for which threads may work ahead."""
         threads = min(self.source.session.threads, _MOST_THREADS) if on_threads else 1
-        blocks = (block for block in self._body() if block.data)
+        blocks = (block for block in self.body() if block.data)
         if threads < 2 or self.expected_blocks < 2:
             yield from ((block, quick(block)) for block in blocks)
             return
@@ -98,18 +100,18 @@ class Table:
                     yield block, future.result()
             yield from ((block, future.result()) for block, future in ahead)
 
-    def _body(self) -> Iterator[Block]:
-        yield self._top
+    def body(self) -> Iterator[Block]:
+        yield self.top
         yield from self._blocks
         for _, blocks in self._files:
-            for block in self.dialect.whole_records(blocks):
-                if (
-                    block.line == 1
-                    and next(self.dialect.records(block)).cells == self.layout.header
-                ):
-                    self.source.tell("parts", "the header that later parts repeat is skipped")
-                    block = block.since(2)
-                yield block
+            yield from map(self.without_header, self.dialect.whole_records(blocks))
+
+    def without_header(self, block: Block) -> Block:
+        """A block of a later part, which may start by repeating the header."""
+        if block.line == 1 and next(self.dialect.records(block)).cells == self.layout.header:
+            self.source.tell("parts", "the header that later parts repeat is skipped")
+            return block.since(2)
+        return block
 
     def rows(self, block: Block) -> Iterator[Record]:
         """The records of a block, each of the table's width. Blank lines are left out, unless
@@ -153,7 +155,7 @@ class Extent:
 
     def __init__(self, table: Table) -> None:
         self._table = table
-        self._rows = self._used_rows = 0
+        self.rows = self._used_rows = 0
         self._is_used = np.zeros(table.width, bool)
         self._first_gaps: dict[int, tuple[int, str]] = {}
 
@@ -161,14 +163,26 @@ class Extent:
         """Take note of `count` more rows, and of which of their cells are empty."""
         if empty is None or not empty.any():
             self._is_used |= count > 0
-            self._used_rows = self._rows + count if count else self._used_rows
+            self._used_rows = self.rows + count if count else self._used_rows
         else:
             self._is_used |= ~empty.all(axis=0)
             if len(used := np.flatnonzero(~empty.all(axis=1))):
-                self._used_rows = self._rows + int(used[-1]) + 1
+                self._used_rows = self.rows + int(used[-1]) + 1
             if not self._table.source.wants_frame:
                 self._note_first_gaps(block, empty)
-        self._rows += count
+        self.rows += count
+
+    def __getstate__(self) -> dict[str, object]:
+        """That of a piece travels without its table."""
+        return {**vars(self), "_table": None}
+
+    def extend(self, below: Extent) -> None:
+        """Take note of the rows of a piece that was read elsewhere."""
+        self._is_used |= below._is_used
+        self._used_rows = self.rows + below._used_rows if below._used_rows else self._used_rows
+        for col, (row, place) in below._first_gaps.items():
+            self._first_gaps.setdefault(col, (self.rows + row, place))
+        self.rows += below.rows
 
     def _note_first_gaps(self, block: Block, empty: Dense) -> None:
         cols = set(np.flatnonzero(empty.any(axis=0)).tolist()) - self._first_gaps.keys()
@@ -177,7 +191,7 @@ class Extent:
         lines = self._table.line_numbers(block, len(empty))
         for col in cols:
             row = int(empty[:, col].argmax())
-            self._first_gaps[col] = (self._rows + row, block.part.place(int(lines[row])))
+            self._first_gaps[col] = (self.rows + row, block.part.place(int(lines[row])))
 
     def first_gap(self, shape: Shape) -> tuple[str, int] | None:
         """The place and the column of the first empty cell within a shape."""
@@ -191,14 +205,14 @@ class Extent:
         source, layout = self._table.source, self._table.layout
         options = source.options
         if options.default is not None or options.fill:
-            rows, cols = self._rows, layout.width
+            rows, cols = self.rows, layout.width
         else:
             is_named = [bool(name) for name in (layout.header or [])[: layout.width]]
             meant = np.flatnonzero(self._is_used).tolist() + np.flatnonzero(is_named).tolist()
             rows, cols = self._used_rows, max(meant, default=-1) + 1
         least_cols = max(np.flatnonzero(self._is_used), default=-1) + 1
         stated_cols = options.width or len(layout.learnt or ())
-        if options.rows is not None and self._used_rows <= options.rows <= self._rows:
+        if options.rows is not None and self._used_rows <= options.rows <= self.rows:
             rows = options.rows
         if stated_cols and least_cols <= stated_cols <= layout.width:
             cols = stated_cols
@@ -208,8 +222,8 @@ class Extent:
             if not source.wants_frame:
                 raise source.fault("the table is empty: there are no numbers below its header")
             source.tell("rows", "the file has a header, but no rows")
-        if rows < self._rows and layout.width > 1:
-            source.tell("end", f"{count_of(self._rows - rows, 'empty row')} at the end skipped")
+        if rows < self.rows and layout.width > 1:
+            source.tell("end", f"{count_of(self.rows - rows, 'empty row')} at the end skipped")
         if cols < layout.width:
             source.tell(
                 "side", f"{count_of(layout.width - cols, 'empty column')} at the right skipped"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, BinaryIO
 
 from ..frame import CellType, Column, Frame, Learnt, default_names
@@ -14,8 +15,10 @@ from ..values import Matrix, Value
 from .csv_frame import read_frame
 from .csv_layout import DISTINCT_MARK, IMPUTED_MARK
 from .csv_matrix import read_matrix
+from .csv_pieces import read_in_pieces as read_in_pieces
 from .numerals import double_texts
 from .options import Options
+from .pieces import Place
 from .source import Source
 from .text import row_ranges, write_lines
 
@@ -33,6 +36,10 @@ def write(value: Value, stream: BinaryIO, options: Options) -> dict[str, Any]:
         for rows in rows_of(value, options):
             write_lines(stream, map(sep.join, rows))
     return {"header": options.header or None, "sep": options.sep}
+
+
+def write_piece(X: Matrix, place: Place, stream: BinaryIO, options: Options) -> dict[str, Any]:
+    return write(X, stream, replace(options, header=None) if place.top else options)
 
 
 def _matrix_rows(X: Matrix, options: Options) -> Iterator[Iterable[Sequence[str]]]:

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -17,16 +20,23 @@ from ..sparsity import dense
 from ..values import Matrix, Value
 from .assembly import RowStack
 from .options import Options
+from .pieces import Place, Readers
 from .source import Part, Source
 from .tensors import tell_if_rounded
 from .text import row_ranges
 
 # Under this key, a frame's file keeps what Parquet's own schema cannot say of each column.
 _COLUMNS_KEY = b"dmlrt.columns"
+_BUFFER_BYTES = 2**16
+#: Files of this format cannot be joined, so a matrix in pieces becomes a folder of them.
+PIECES_STAY_APART = True
 
 
 def read(source: Source) -> Value:
-    tables = [_table(part) for part in source.parts]
+    return _value_of(source, [_table(part) for part in source.parts])
+
+
+def _value_of(source: Source, tables: list[Any]) -> Value:
     try:
         table = pa.concat_tables(tables)
         frame = _as_written(frame_from_arrow(table), table.schema.metadata or {})
@@ -43,15 +53,62 @@ def read(source: Source) -> Value:
     return _matrix(source, frame)
 
 
-def _table(part: Part) -> Any:
+@contextmanager
+def _opened(part: Part, buffer_size: int = 0) -> Iterator[Any]:
     with part.open() as stream:
         try:
-            file = pq.ParquetFile(stream, pre_buffer=False, page_checksum_verification=True)
-            table = file.read(use_threads=False)
-            table.validate(full=True)
+            yield pq.ParquetFile(
+                stream, pre_buffer=False, buffer_size=buffer_size, page_checksum_verification=True
+            )
         except (pa.ArrowException, OSError, ValueError) as error:
             raise part.fault(f"the file is not Parquet, or is damaged: {error}") from None
+
+
+def _table(part: Part) -> Any:
+    with _opened(part) as file:
+        table = file.read(use_threads=False)
+        table.validate(full=True)
     return table
+
+
+def read_in_pieces(source: Source, readers: Readers) -> Matrix | None:
+    heights, schemas = [], []
+    for part in source.parts:
+        with _opened(part) as file:
+            heights.append(file.metadata.num_rows)
+            schemas.append(file.schema_arrow)
+    schema = schemas[0]
+    if any(other != schema for other in schemas):
+        return None
+    outline = _value_of(replace(source, told={}, is_silent=True), [schema.empty_table()])
+    nbytes = sum(heights) * outline.shape[1] * source.session.dtype.itemsize
+    if isinstance(outline, Frame) or not (spans := readers.spans(sum(heights), nbytes)):
+        return None
+    step = spans[0][1]
+    pieces = [
+        (place, top, min(top + step, height))
+        for place, height in enumerate(heights)
+        for top in range(0, height, step)
+    ]
+    return readers.read(_read_piece, pieces)[0]
+
+
+def _read_piece(source: Source, piece: tuple[int, int, int]) -> tuple[Matrix, None]:
+    """A group of rows may be far larger than a piece, so what lies above that is passed over."""
+    (place, top, bottom), batches, end = piece, [], 0
+    with _opened(source.parts[place], _BUFFER_BYTES) as file:
+        for group in range(file.num_row_groups):
+            start, end = end, end + file.metadata.row_group(group).num_rows
+            if end <= top or start >= bottom:
+                continue
+            for batch in file.iter_batches(bottom - top, [group], use_threads=False):
+                if start + len(batch) > top:
+                    batches.append(batch[max(0, top - start) : bottom - start])
+                if (start := start + len(batch)) >= bottom:
+                    break
+        table = pa.Table.from_batches(batches)
+        table.validate(full=True)
+    return _value_of(source, [table]), None
 
 
 def _as_written(frame: Frame, metadata: dict[bytes, bytes]) -> Frame:
@@ -79,6 +136,10 @@ def _matrix(source: Source, frame: Frame) -> Matrix:
     for run in row_ranges(*frame.shape) if columns else ():
         stack.add(np.column_stack([column[run] for column in columns]))
     return stack.matrix(frame.shape)
+
+
+def write_piece(X: Matrix, place: Place, stream: BinaryIO, options: Options) -> dict[str, Any]:
+    return write(X, stream, options)
 
 
 def write(value: Value, stream: BinaryIO, options: Options) -> dict[str, Any]:

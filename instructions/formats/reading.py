@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,13 +20,20 @@ from . import atomic
 from .assembly import require_plausible
 from .catalog import format_of
 from .options import DATA_KINDS, SIDECAR_SUFFIX, Options, parse_sidecar
+from .pieces import Readers
 from .scalars import read_scalar
 from .source import Source, find_parts, local_path
 
 _ITEM_FILE = re.compile(r"(\d+)_(.*)", re.ASCII | re.DOTALL)
 
 
-def read_value(path: str, options: Options, session: Session) -> Value:
+def read_value(
+    path: str,
+    options: Options,
+    session: Session,
+    readers: Callable[[Source], Readers] | None = None,
+) -> Value:
+    """With `readers`, a large matrix is read in pieces if its file allows that."""
     session.require_io(f"read {path}")
     path = local_path(path)
     atomic.recover(Path(path))
@@ -43,7 +51,10 @@ def read_value(path: str, options: Options, session: Session) -> Value:
     if options.data_type and not DATA_KINDS[options.data_type].overlaps(format.holds):
         raise source.fault(f"a file of format {format.name} cannot hold a {options.data_type}")
     try:
-        value = format.load().read(source)
+        module, value = format.load(), None
+        if readers and hasattr(module, "read_in_pieces") and all(p.is_plain for p in source.parts):
+            value = module.read_in_pieces(source, readers(source))
+        value = module.read(source) if value is None else value
     except MemoryError:
         raise source.fault("there is not enough memory for what the file holds") from None
     return _as_described(source, value)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -33,11 +33,11 @@ class Cursor:
     """The fields of a record of `length` bytes, which is never read beyond its `data`."""
 
     def __init__(self, part: Part, offset: int, length: int, data: bytes) -> None:
-        self.part, self._offset = part, offset
+        self.part, self.offset = part, offset
         self.length, self.data, self.at = length, data, 0
 
     def damaged(self, what: str) -> Fault:
-        return self.part.fault(f"the file is damaged: in the block at byte {self._offset}, {what}")
+        return self.part.fault(f"the file is damaged: in the block at byte {self.offset}, {what}")
 
     def skip(self, size: int) -> int:
         """Pass over some bytes, and give where they start."""
@@ -99,14 +99,19 @@ def classes_of(part: Part) -> Classes:
         return _Reader(part, stream).classes
 
 
-def records(part: Part, classes: Classes, most: int | None = None) -> Iterator[Cursor]:
-    """Each record's key and value, or only their first `most` bytes."""
+def records(
+    part: Part, classes: Classes, most: int | None = None, offsets: Sequence[int] | None = None
+) -> Iterator[Cursor]:
+    """The key and value, or their first `most` bytes, of each record or of those at `offsets`."""
     with part.open() as stream:
         reader = _Reader(part, stream)
         if reader.classes != classes:
             raise part.fault("this part holds another kind of value than the first")
-        while cursor := reader.next_record(most):
-            yield cursor
+        if offsets is None:
+            yield from iter(lambda: reader.next_record(most), None)
+        for offset in offsets or ():
+            stream.seek(offset)
+            yield from filter(None, [reader.next_record(most)])
 
 
 class _Reader:
@@ -151,10 +156,11 @@ class _Reader:
 
 
 class Writer:
-    def __init__(self, stream: BinaryIO, classes: Classes) -> None:
+    def __init__(self, stream: BinaryIO, classes: Classes, *, continues: bool = False) -> None:
         self._stream, self._since_sync = stream, 0
         names = b"".join(bytes([len(name)]) + name for name in classes)
-        stream.write(_MAGIC + names + bytes(6) + _SYNC)
+        if not continues:
+            stream.write(_MAGIC + names + bytes(6) + _SYNC)
 
     def add(self, key: bytes, *value: bytes) -> None:
         if self._since_sync >= _BYTES_BETWEEN_SYNCS:

@@ -72,6 +72,12 @@ class Part:
             return stream.read(size)
 
     @property
+    def is_plain(self) -> bool:
+        """Whether it is a file that can be read from any byte on."""
+        with self.open() as stream:
+            return not self.content and not isinstance(stream, gzip.GzipFile)
+
+    @property
     def rough_size(self) -> int:
         size = len(self.content) if self.content else os.path.getsize(self.path)
         return size * _GZIP_RATIO if self.path.lower().endswith(".gz") else size
@@ -122,7 +128,9 @@ class Source:
     options: Options
     session: Session
     is_described: bool = True
-    _told: set[str] = field(default_factory=set)
+    #: The notes so far, by topic. A worker `is_silent`, and leaves them to the driver.
+    told: dict[str, tuple[str, str | None]] = field(default_factory=dict)
+    is_silent: bool = False
 
     @property
     def wants_frame(self) -> bool:
@@ -143,6 +151,7 @@ class Source:
 
     def tell(self, topic: str, what: str, place: str | None = None) -> None:
         """Say what was guessed or mended, for the first place where it happened."""
-        if topic not in self._told:
-            self._told.add(topic)
-            self.session.warn(f"{place or self.path}: {what}")
+        if topic not in self.told:
+            self.told[topic] = what, place
+            if not self.is_silent:
+                self.session.warn(f"{place or self.path}: {what}")

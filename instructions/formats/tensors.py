@@ -51,13 +51,17 @@ def value_of(source: Source, array: Dense) -> Value:
     shape = (len(array), math.prod(array.shape[1:])) if array.ndim else (1, 1)
     if max(shape) > LONGEST_SIDE:
         raise source.fault(f"an array of shape {array.shape} is too large to be a matrix")
-    if array.ndim > 2:
-        what = f"an array of shape {array.shape} is read as {shape[0]} rows of {shape[1]}"
-        source.tell("rank", what)
+    tell_if_flattened(source, array.shape)
     tell_if_rounded(source, array)
     dtype = source.session.dtype
     require_bytes(array.size * dtype.itemsize * (array.dtype != dtype), source.path)
     return array.reshape(shape).astype(dtype, copy=False)
+
+
+def tell_if_flattened(source: Source, shape: tuple[int, ...]) -> None:
+    if len(shape) > 2:
+        what = f"an array of shape {shape} is read as {shape[0]} rows of {math.prod(shape[1:])}"
+        source.tell("rank", what)
 
 
 def tell_if_rounded(source: Source, array: Dense) -> None:

@@ -68,28 +68,27 @@ def all_blocks(source: Source) -> Iterator[Block]:
         yield from blocks_of(source, part)
 
 
-def blocks_of(source: Source, part: Part) -> Iterator[Block]:
+def blocks_of(source: Source, part: Part, line: int = 1) -> Iterator[Block]:
     with part.open() as stream:
-        encoding = source.options.encoding or _wide_encoding(stream.read(4))
+        encoding = source.options.encoding or wide_encoding(stream.read(4))
         stream.seek(0)
         if encoding is None:
-            blocks = _narrow_blocks(source, part, stream)
+            blocks = _narrow_blocks(source, part, stream, line)
         else:
-            blocks = _decoded_blocks(part, stream, encoding)
+            blocks = _decoded_blocks(part, stream, encoding, line)
         for block in blocks:
             if block.line == 1:
                 block = block._replace(data=block.data.removeprefix(codecs.BOM_UTF8))
             yield block
 
 
-def _wide_encoding(start: bytes) -> str | None:
+def wide_encoding(start: bytes) -> str | None:
     zeros = tuple(place for place, byte in enumerate(start) if byte == 0)
     unmarked = _UNMARKED.get(zeros)
     return next((name for mark, name in _MARKS if start.startswith(mark)), unmarked)
 
 
-def _decoded_blocks(part: Part, stream: BinaryIO, encoding: str) -> Iterator[Block]:
-    line = 1
+def _decoded_blocks(part: Part, stream: BinaryIO, encoding: str, line: int) -> Iterator[Block]:
     with io.TextIOWrapper(stream, encoding, errors="replace", newline="") as reader:
         try:
             while data := (reader.read(BLOCK_BYTES) + reader.readline()).encode():
@@ -102,9 +101,9 @@ def _decoded_blocks(part: Part, stream: BinaryIO, encoding: str) -> Iterator[Blo
             raise part.fault(f"the text is not valid {encoding}: {error}", line=line) from None
 
 
-def _narrow_blocks(source: Source, part: Part, stream: BinaryIO) -> Iterator[Block]:
+def _narrow_blocks(source: Source, part: Part, stream: BinaryIO, line: int) -> Iterator[Block]:
     """UTF-8, or Windows-1252 if the first line that is not ASCII is not UTF-8 either."""
-    line, encoding = 1, None
+    encoding = None
     while data := _with_single_returns(stream.read(BLOCK_BYTES) + stream.readline()):
         # What `write` made has a stated size, and there a cell may hold any character.
         if source.wants_frame and source.options.rows is None and b"\0" in data:

@@ -21,11 +21,13 @@ from . import atomic
 from .assembly import count_non_zeros
 from .catalog import FORMATS, Format, format_by_extension, format_named
 from .options import SIDECAR_SUFFIX, Options, schema_text
+from .pieces import Remote
 from .scalars import write_scalar
 from .source import extension_of, local_path
 
 # What Hadoop and Spark put in a folder of parts.
 _PART_NAME = re.compile(r"part-.*|\d+-[mr]-\d+|_SUCCESS|\..*\.crc")
+_MATRIX = {"data_type": "matrix", "value_type": "double"}
 _STREAM_FOLDERS = ("/dev", "/dev/fd", "/proc/self/fd")
 
 
@@ -102,11 +104,18 @@ def _write_file(
     value: Value, path: Path, format: Format, options: Options
 ) -> dict[str, Any] | None:
     """Gives what the sidecar must say, or None if the file speaks for itself."""
+    if isinstance(value, Remote):
+        if not _is_stream(path) and (facts := value.write(path, format, options)):
+            size = {key: facts.pop(key) for key in ("rows", "cols", "nnz")}
+            return (
+                {**_MATRIX, **size, "format": format.name, **facts} if format.has_sidecar else None
+            )
+        value = value.collected()
     kind = kind_of(value)
     is_held = kind.overlaps(format.holds)
     if not is_held and not kind.within(Kind.SCALAR):
         raise Fault(f"a file of format {format.name} cannot hold {kind.describe()}")
-    with _created(path) as stream:
+    with created(path) as stream:
         if not is_held:
             return write_scalar(value, stream)
         facts = format.load().write(value, stream, options)
@@ -114,7 +123,7 @@ def _write_file(
 
 
 @contextmanager
-def _created(path: Path) -> Iterator[BinaryIO]:
+def created(path: Path) -> Iterator[BinaryIO]:
     with open(path, "wb") as stream:
         if path.suffix.lower() == ".gz":
             with gzip.GzipFile("", "wb", compresslevel=6, fileobj=stream, mtime=0) as packed:
@@ -127,4 +136,4 @@ def _facts_of(value: Value) -> dict[str, Any]:
     size = {"rows": value.shape[0], "cols": value.shape[1]}
     if isinstance(value, Frame):
         return {"data_type": "frame", "schema": schema_text(value.types), **size}
-    return {"data_type": "matrix", "value_type": "double", **size, "nnz": count_non_zeros(value)}
+    return {**_MATRIX, **size, "nnz": count_non_zeros(value)}

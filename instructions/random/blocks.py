@@ -67,12 +67,21 @@ def reserve(shape: Shape, density: float, dtype: np.dtype[Any]) -> bool:
 
 
 def random_matrix(
-    stream: Stream, shape: Shape, density: float, seed: int, dtype: np.dtype[Any], threads: int
+    stream: Stream,
+    shape: Shape,
+    density: float,
+    seed: int,
+    dtype: np.dtype[Any],
+    threads: int,
+    top: int = 0,
 ) -> Matrix:
+    """`top` rows, in whole blocks, lie above those that are made."""
     expected = density * shape[0] * shape[1]
     threads = min(threads, 1 + int(expected) // _CELLS_PER_THREAD)
-    if reserve(shape, density, dtype):
-        stacks = list(_stacks(seed, shape, density))
+    is_sparse = reserve(shape, density, dtype)
+    seeds = block_seeds(seed, (top + shape[0], shape[1]))[top // BLOCK :]
+    if is_sparse:
+        stacks = list(_stacks(seeds, shape, density))
         parts = _each(lambda stack: _chosen_cells(stream, stack, density), stacks, threads)
         rows, cols, values = map(np.concatenate, zip(*parts, strict=True))
         del parts
@@ -87,7 +96,7 @@ def random_matrix(
             rows, cols, values = _chosen_cells(stream, stack, density)
             result[rows, cols] = values
 
-    _each(fill, list(_stacks(seed, shape, density)), threads)
+    _each(fill, list(_stacks(seeds, shape, density)), threads)
     return result
 
 
@@ -100,9 +109,9 @@ def _each(work: Callable[[Stack], T], stacks: Sequence[Stack], threads: int) -> 
         return list(pool.map(work, stacks))
 
 
-def _stacks(seed: int, shape: Shape, density: float) -> Iterator[Stack]:
+def _stacks(all_seeds: Dense, shape: Shape, density: float) -> Iterator[Stack]:
     whole, rest = divmod(shape[0], BLOCK)
-    for column, seeds in enumerate(block_seeds(seed, shape).T):
+    for column, seeds in enumerate(all_seeds.T):
         left = column * BLOCK
         width = min(BLOCK, shape[1] - left)
         draws = BLOCK * width * (density if by_gaps(BLOCK, width, density) else 1)

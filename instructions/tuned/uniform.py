@@ -184,7 +184,7 @@ def without_replacement(session: Session, population: int, size: int, seed: int)
 
 
 def random_matrix(
-    session: Session, shape: Shape, low: float, high: float, density: float, seed: int
+    session: Session, shape: Shape, low: float, high: float, density: float, seed: int, top: int = 0
 ) -> Matrix | None:
     rows, cols = shape
     time = rows * cols * (1 if density == 1 else min(4, 20 * density))
@@ -193,8 +193,9 @@ def random_matrix(
         return None
     sparse = reserve(shape, density, session.dtype)
     grid, threads, scale = block_grid(shape), session.threads, (high - low) * 2.0**-53
-    seeds = np.empty(grid, np.int64)
+    seeds = np.empty((top // BLOCK + grid[0], grid[1]), np.int64)
     _block_seeds(seed, seeds.size, seeds)
+    seeds = seeds[top // BLOCK :]
     if density == 1:
         X = np.empty(shape, session.dtype)
         _fill.parallel(threads, parts_for(time), rows, cols, low, scale, seeds, X)

@@ -64,8 +64,9 @@ class Partitioned:
         self.layout, self.blocks, self.nbytes, self.lineage = layout, blocks, nbytes, lineage
         #: Its blocks as they were last cut for another layout.
         self.recut: tuple[Layout, Sequence[Any]] | None = None
+        self.uses = 0
         #: Of a small one, the driver's copy.
-        self.copy: Matrix | None = None
+        self.local_copy: Matrix | None = None
         if nbytes < 2 * layout.rows * cols:
             #: Only a sparse matrix has this. It is an estimate, for choosing between plans.
             self.nnz = nbytes // _BYTES_OF_NON_ZERO

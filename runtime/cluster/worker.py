@@ -6,11 +6,12 @@ import functools
 import pickle
 import pkgutil
 import threading
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
+from distributed import get_worker
 
 from ...instructions.native.policy import Mode, Policy
 from ...lang.errors import Fault
@@ -48,6 +49,21 @@ def other_version(who: str, theirs: object, ours: str) -> Fault:
     )
 
 
+def this_worker() -> str:
+    return f"the worker {get_worker().address}"
+
+
+@contextmanager
+def seen_by_worker(verb: str, path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Fault(
+            f"{this_worker()} cannot {verb} {path}: {error.strerror or error}",
+            "every worker must see the same files as the driver, under the same paths",
+        ) from None
+
+
 def engine_for(terms: Terms) -> Engine:
     """This process's engine for the terms. It has one thread, no cluster and no statistics."""
     return _empty_program(terms).engine
@@ -74,11 +90,7 @@ class Task:
 
     def __call__(self, *arguments: Any) -> Any:
         if version() != self._terms.version:
-            from distributed import get_worker
-
-            raise other_version(
-                f"the worker {get_worker().address}", version(), self._terms.version
-            )
+            raise other_version(this_worker(), version(), self._terms.version)
         with closing(RunSession(_empty_program(self._terms))) as session, np.errstate(all="ignore"):
             session.native = Policy(self._terms.native_mode).branch(_LIKE_TASKS)
             return self._function(session, *arguments)

@@ -86,7 +86,11 @@ class Specialiser:
         cells = max((math.prod(getattr(each, "shape", ())) for each in inputs), default=0)
         tally.cells[key] = seen = tally.cells.get(key, 0) + cells + _CELLS_OF_A_CALL
         doublings = min(max(0, tally.plans_used - _PLANS_ON_TRUST), _MOST_DOUBLINGS)
-        at_once = self._engine.plans_at_once or (self._engine.placement and not doublings)
+        engine = self._engine
+        has_dear_calls = engine.placement or (
+            engine.distribution and engine.distribution.holds_any(inputs)
+        )
+        at_once = engine.plans_at_once or (has_dear_calls and not doublings)
         if at_once or seen >= _CELLS_WORTH_A_PLAN << doublings:
             tally.cells[key] = _IN_USE
             tally.plans_used += 1
