@@ -30,6 +30,8 @@ Level: TypeAlias = bool | int | float | str | None
 GAP_WORDS = MISSING_WORDS | {"", "nan", "NaN", "NAN"}
 # Text in a column with so many numbers is more likely a slip than a category.
 _MOSTLY = 0.8
+# So are one or two words among so many different numbers, however often they come.
+_FEW_WORDS, _MANY_NUMBERS = 2, 20
 
 
 class Levels(NamedTuple):
@@ -95,8 +97,9 @@ def is_meant_as_numbers(rows: Rows, column: int) -> bool:
         return True
     counts = text_levels(rows.frame.columns[column]).counts(np.arange(rows.frame.shape[0]))
     del counts[None]
-    numeric = sum(count for word, count in counts.items() if word_number(str(word)) is not None)
-    return numeric >= _MOSTLY * counts.total()
+    numeric = [count for word, count in counts.items() if word_number(str(word)) is not None]
+    has_stand_ins = len(numeric) >= _MANY_NUMBERS and len(counts) - len(numeric) <= _FEW_WORDS
+    return has_stand_ins or sum(numeric) >= _MOSTLY * counts.total()
 
 
 def number_levels(values: Dense) -> Levels:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -75,9 +75,16 @@ class Checkpoint:
             for group in _GROUPS:
                 members = (name for name in tensors if name.startswith(f"{group}."))
                 facts[group] = {name.partition(".")[2]: tensors[name] for name in members}
-            return Checkpoint(**facts | {"history": tuple(facts["history"])})
+            return Checkpoint(
+                **known_fields(Checkpoint, facts | {"history": tuple(facts["history"])})
+            )
         except (safetensors.SafetensorError, ValueError, KeyError, TypeError) as error:
             raise Fault(f"{path} is damaged, or no checkpoint of dmlrt: {error}") from None
+
+
+def known_fields(record: type, facts: Json) -> Json:
+    """A later release may store more in the same format, if it is safe to pass over."""
+    return {each.name: facts[each.name] for each in fields(record) if each.name in facts}
 
 
 def require_known_format(format: Any, path: Path) -> None:

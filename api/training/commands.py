@@ -71,9 +71,9 @@ def _layout(keys: Json) -> Json:
 
 
 def _require_spare(out: str, folder: str, data: str | None = None) -> None:
-    if RunFolder(folder).owns(out):
+    if (run := RunFolder(folder)).owns(out):
         raise Fault(f"{out} is part of the run, and is not replaced", "name another file")
-    if data and os.path.isfile(out) and os.path.exists(data) and os.path.samefile(out, data):
-        raise Fault(
-            f"{out} is the data, and is not replaced by its predictions", "name another file"
-        )
+    trained_on = run.record().config["data"].get("path")
+    for each in filter(None, (data, trained_on)):
+        if os.path.isfile(out) and os.path.exists(each) and os.path.samefile(out, each):
+            raise Fault(f"{out} is the data, and is not replaced", "name another file")

@@ -152,8 +152,9 @@ class Dataset:
         count = min(max(round(share * len(usable)), share > 0), len(candidates))
         if share and not count:
             message = f"{self._rows.origin} has too few rows to keep any for validation"
-            hint = "every class has only one row" if self._labels and len(usable) > 2 else None
-            raise Problem(("data", "validation"), message, hint)
+            hint = "every class has only one row; amounts need the loss mse and one unit"
+            is_spread_thin = self._labels and len(usable) > 2
+            raise Problem(("data", "validation"), message, hint if is_spread_thin else None)
         evenly = (2 * np.arange(count) + 1) * len(candidates) // max(2 * count, 1)
         held = np.sort(candidates[evenly])
         return np.setdiff1d(usable, held), held
@@ -173,13 +174,16 @@ class Dataset:
         label = self._rows.label(self._target)
         if self._labels is None:
             self._require_modest(self._target, self._truth)
-            return Target(self._target, None, *_moments(self._truth[self._training]))
+            centre, spread = _moments(self._truth[self._training])
+            return Target(self._target, None, centre, spread or 1.0)
         if len(self._classes) < 2:
             raise Problem(("data", "target"), f"{label} has only the class {listed(self._classes)}")
         if self._loss == "binary_cross_entropy" and len(self._classes) > 2:
             message = f"this loss is for two classes, but {label} has {listed(self._classes)}"
             raise Problem(("train", "loss"), message, "did you mean 'cross_entropy'?")
         self._tell_lookalikes(self._target, self._classes)
+        if words := [each for each in self._classes if each in cells.GAP_WORDS]:
+            note(f"{self._rows.origin}: {words[0]!r} is a class, unless data.missing lists it")
         return Target(self._target, self._classes)
 
     def _tell_lookalikes(self, column: int, levels: Iterable[Level]) -> None:
@@ -267,8 +271,8 @@ class Dataset:
 def _moments(values: Dense) -> tuple[float, float]:
     # The deviation of equal numbers can be a rounding error, which must not become their scale.
     if values.min() == values.max():
-        return float(values[0]), 1.0
-    return float(values.mean()), float(values.std()) or 1.0
+        return float(values[0]), 0.0
+    return float(values.mean()), float(values.std())
 
 
 def _commonest(counts: Counter[Level], most: int, what: str) -> list[Level]:

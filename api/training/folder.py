@@ -10,14 +10,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ..instructions.formats import atomic
 from ..lang.errors import Fault, Source
 from ..runtime.text_files import read_source
 from ..version import __version__
 from . import custom_layers
-from .checkpoints import FORMAT, Checkpoint, require_known_format
-from .declarations import Json
+from .checkpoints import FORMAT, Checkpoint, known_fields, require_known_format
+from .declarations import Json, Problem
+from .keys import CONFIG as CONFIG_KEYS
 from .preparation import Preparation
 
 RECORD, CONFIG, SCRIPT, DATA = "run.json", "config.toml", "train.dml", "data.safetensors"
@@ -25,7 +27,7 @@ METRICS, REPORT = "metrics.csv", "report.html"
 BEST, LATEST = "checkpoints/best.safetensors", "checkpoints/latest.safetensors"
 # While a run is removed in this order, what is left of it can still be resumed or overwritten.
 _FILES = (LATEST, BEST, REPORT, METRICS, DATA, SCRIPT, CONFIG, RECORD)
-_LOCK = ".lock"
+_LOCK, _CHECKSUM = ".lock", "sha256"
 
 
 @dataclass(frozen=True)
@@ -39,17 +41,34 @@ class Record:
     data_sha256: str
     #: The copies of the custom layers' files, by name.
     copies: Mapping[str, Source]
-
-    @property
-    def identity(self) -> str:
-        """Of what may not change in a run. Checkpoints carry it."""
-        facts = [self.config["model"], self.preparation.as_json(), self.data_sha256]
-        return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
+    #: Its checkpoints carry the same. It is stored, so that no later release has to derive it.
+    run: str
 
     def to_bytes(self) -> bytes:
         facts = vars(self) | {"preparation": self.preparation.as_json(), "copies": [*self.copies]}
         whole = {"format": FORMAT, "written_by": f"dmlrt {__version__}", **facts}
+        whole[_CHECKSUM] = _digest(whole)
         return json.dumps(whole, indent=1, allow_nan=False).encode() + b"\n"
+
+
+def name_of_run(config: Json, preparation: Preparation, data_sha256: str) -> str:
+    return _digest([config["model"], preparation.as_json(), data_sha256])[:16]
+
+
+def _digest(facts: Any) -> str:
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
+
+
+def _with_later_keys(config: Json, path: Path) -> Json:
+    """A key that came after the run was written gets its default."""
+    for section in ("data", "model", "train"):
+        problems: list[Problem] = []
+        checked = CONFIG_KEYS.keys[section].check(config[section], (section,), problems)
+        if not problems:
+            config = config | {section: checked}
+        elif section == "model":
+            raise Fault(f"{path} is of a later release: {problems[0].message}", "upgrade dmlrt")
+    return config
 
 
 def write_file(path: Path, content: bytes) -> None:
@@ -75,7 +94,11 @@ class RunFolder:
         return (self.path / name).exists()
 
     def owns(self, path: str | os.PathLike[str]) -> bool:
-        return any(os.path.realpath(path) == os.path.realpath(self.path / name) for name in _FILES)
+        own = [*(self.path / name for name in _FILES), *self._copies()]
+        return os.path.realpath(path) in map(os.path.realpath, own)
+
+    def _copies(self) -> list[Path]:
+        return [*(self.path / custom_layers.FOLDER).glob(f"*-{'[0-9a-f]' * 12}.dml")]
 
     def holds_run(self) -> bool:
         try:
@@ -138,11 +161,13 @@ class RunFolder:
             raise Fault(f"{self.path} holds no run: {reason}", "name the --out of dmlrt train")
         try:
             facts = json.loads(path.read_bytes())
-            require_known_format(facts.pop("format"), path)
-            del facts["written_by"]
+            require_known_format(facts["format"], path)
+            if facts.pop(_CHECKSUM) != _digest(facts):
+                raise Fault(f"{path} is damaged or was edited: its checksum is wrong")
+            facts["config"] = _with_later_keys(facts["config"], path)
             facts["preparation"] = Preparation.from_json(facts["preparation"])
             facts["copies"] = {name: self._copy(name) for name in facts["copies"]}
-            return Record(**facts)
+            return Record(**known_fields(Record, facts))
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise Fault(f"{path} is damaged: {error!r}") from None
 
@@ -158,6 +183,6 @@ class RunFolder:
         if not self.has(name):
             return None
         checkpoint = Checkpoint.read(self.path / name)
-        if checkpoint.run != record.identity:
+        if checkpoint.run != record.run:
             raise Fault(f"{self.path / name} belongs to another run than {self.path / RECORD}")
         return checkpoint

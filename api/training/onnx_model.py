@@ -94,12 +94,12 @@ def _prepared(graph: Graph, preparation: Preparation, inputs: dict[str, list[Fea
 
 
 def _scaled(graph: Graph, cells: str, quantities: Sequence[Quantity]) -> str:
-    fill, centre, spread = (
+    fill, centre, divisor = (
         graph.constant([getattr(each, part) for each in quantities], np.float64)
-        for part in ("fill", "centre", "spread")
+        for part in ("fill", "centre", "divisor")
     )
     filled = graph("Where", graph("IsNaN", cells), fill, cells)
-    return graph("Div", graph("Sub", filled, centre), spread)
+    return graph("Div", graph("Sub", filled, centre), divisor)
 
 
 def _positions(graph: Graph, cells: str, levels: Sequence[Level]) -> str:

@@ -5,6 +5,7 @@ All that is here is learnt once, by `fitting.py`, and is stored in the run folde
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -23,12 +24,19 @@ from .reading import Rows, note
 
 @dataclass(frozen=True)
 class Quantity:
-    """A column of numbers, which enter as `(number - centre) / spread`. A gap is `fill`."""
+    """A column of numbers, which enter as `(number - centre) / spread`. A gap is `fill`.
+
+    One that never varied in training has the spread 0, and enters as 0: its weights learnt nothing.
+    """
 
     column: int
     fill: float
     centre: float
     spread: float
+
+    @property
+    def divisor(self) -> float:
+        return self.spread or math.inf
 
 
 @dataclass(frozen=True)
@@ -103,7 +111,7 @@ class Preparation:
             if isinstance(feature, Quantity):
                 values = cells.numbers(rows, place, "the model was trained on numbers there")
                 filled = np.where(np.isnan(values), feature.fill, values)
-                by_column[at] = (filled - feature.centre) / feature.spread
+                by_column[at] = (filled - feature.centre) / feature.divisor
             else:
                 known = self.levels(feature)
                 found = read_levels(rows, place, as_text=is_text(known))

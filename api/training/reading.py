@@ -16,7 +16,7 @@ from ..instructions.formats.catalog import format_by_extension
 from ..instructions.formats.options import SIDECAR_SUFFIX, Options
 from ..instructions.formats.reading import read_value
 from ..instructions.frame import CellType, Column, Frame
-from ..instructions.frame_casts import BadCell
+from ..instructions.frame_casts import BadCell, distinct_items
 from ..instructions.sparsity import dense
 from ..instructions.values import Dense, kind_of
 from ..lang.errors import Fault, count_of
@@ -89,6 +89,10 @@ def rows_of(data: Any, keys: Mapping[str, Any], names: Collection[str] = ()) -> 
         return Rows(_from_file(path, keys, names), path, is_file=True)
     if is_table(data):
         return Rows(frame_from_table(data), "the data")
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        data = {name: data[name] for name in data.dtype.names}
+    if isinstance(data, Mapping):
+        return Rows(_from_named_columns(data), "the data")
     array = _array(data)
     if array.ndim < 2:
         message = (
@@ -133,9 +137,24 @@ def _from_file(path: str, keys: Mapping[str, Any], names: Collection[str]) -> Fr
     frame, notes = read(header=True) if may_be_named else read()
     if may_be_named and not {*names} & {*frame.names} and os.path.isfile(path):
         frame, notes = read()
+    if not names and "header" not in stated and _starts_with_names(frame) and os.path.isfile(path):
+        frame, notes = read(header=True)
+        notes.append(f"{path}, line 1: this line is taken to be a header; header=TRUE says so")
     for text in dict.fromkeys(notes):
         note(text.replace("header=TRUE", "data.header = true"))
     return frame
+
+
+def _starts_with_names(frame: Frame) -> bool:
+    """Whether each cell of the first row is a word that its column never has again, although the
+    column's other cells repeat."""
+
+    def is_name(column: Column) -> bool:
+        codes, words = distinct_items(column)
+        is_alone = codes[0] >= 0 and (codes == codes[0]).sum() == 1
+        return is_alone and isinstance(words[codes[0]], str) and 2 * len(words) <= len(codes)
+
+    return frame.has_default_names and frame.shape[0] > 1 and all(map(is_name, frame.columns))
 
 
 def _array(data: Any) -> Dense:
@@ -155,6 +174,14 @@ def _array(data: Any) -> Dense:
 
 def frame_of_columns(columns: Mapping[str, Dense]) -> Frame:
     return Frame(map(_column, columns.values()), columns)
+
+
+def _from_named_columns(data: Mapping[Any, Any]) -> Frame:
+    columns = {str(name): np.atleast_1d(np.asarray(each, object)) for name, each in data.items()}
+    shapes = {each.shape for each in columns.values()}
+    if len(shapes) != 1 or len(shapes.pop()) > 1:
+        raise Fault("the data's columns must be lists of cells, all of one length")
+    return frame_of_columns(columns)
 
 
 def _from_array(array: Dense) -> Frame:

@@ -175,6 +175,8 @@ def _residuals(preparation: Preparation, Y: Dense, outputs: Dense, rows: str) ->
 
 def _columns(preparation: Preparation) -> Markup:
     def treatment(feature: Feature) -> str:
+        if isinstance(feature, Quantity) and not feature.spread:
+            return "not used, since it never varied"
         if isinstance(feature, Quantity):
             return f"{scaling_text(feature)}; a gap is {feature.fill:.5g}"
         if isinstance(feature, Category):

@@ -25,7 +25,7 @@ from .declarations import Json, Problem
 from .epochs import Diverged, Loop
 from .execution import rows_keep_apart, running, tried_width
 from .fitting import Dataset
-from .folder import Record, RunFolder
+from .folder import Record, RunFolder, name_of_run
 from .model import Model, reporting_faults
 from .network import Layer, about_layer, fit_network
 from .progress import Silent, figures_text, progress_for
@@ -118,7 +118,8 @@ class _Run:
             preparation = saved.preparation  # another NumPy may round its means otherwise
         self._examples = dataset.examples(preparation)
         counts = [len(each.rows) for each in self._examples]
-        self._record = Record(values, preparation, counts[0], counts[1], digest, files.copies)
+        name = saved.run if saved else name_of_run(values, preparation, digest)
+        self._record = Record(values, preparation, counts[0], counts[1], digest, files.copies, name)
         workers = _workers(values, layers, self._settings, files)
         self._recipe = Recipe(values, preparation, layers, counts[0], workers)
         _check_training(self._recipe, self._settings.precision)
@@ -139,7 +140,7 @@ class _Run:
                 raise Fault(f"cannot resume: {folder.path / names.BEST} is missing")
             return latest, best
         weights, moments = map(functions.give_matrices, functions.call("initial_state"))
-        return Checkpoint(weights, moments, record.identity, record.config["train"]["seed"]), None
+        return Checkpoint(weights, moments, record.run, record.config["train"]["seed"]), None
 
     def train(self, progress: Silent) -> Model:
         if self._folder:

@@ -96,7 +96,7 @@ class Request:
         return emitter.emit("@filled", gradient, asked) if may_have_holes else gradient
 
     def _open_path(self, variables: Sequence[ir.Value]) -> bool:
-        """Tells whether the path leads through training steps, which the functions on it may hold."""
+        """Tells whether the path leads through training steps, also those in functions on it."""
         function, loss = self._function, self._loss
         trained = {step.results[0].name for step in steps_in(function.body.statements)}
         self._functions.inline_path(function, variables, [loss], through_steps=False)

@@ -110,6 +110,9 @@ def test_results_are_of_the_kind_that_came_in(run):
     labels = list(model.predict(new)["prediction"])
     assert model.predict(pa.Table.from_pandas(new))["prediction"].to_pylist() == labels
     assert list(model.predict(new.to_numpy())["prediction"]) == labels
+    assert list(model.predict(new.to_records(index=False))["prediction"]) == labels
+    assert list(model.predict(new.iloc[:, ::-1].to_dict("list"))["prediction"]) == labels
+    assert list(model.predict(new.iloc[1].to_dict())["prediction"]) == labels[1:2]
     assert model.predict(new[:0]).shape == (0, 4)
 
 
@@ -122,6 +125,7 @@ def test_results_are_of_the_kind_that_came_in(run):
         (lambda t: t.assign(age=np.inf), "is infinite"),
         (lambda t: t.to_numpy()[:, :2], "has 2 columns, but the model was trained on 5"),
         (lambda t: t.to_numpy()[0], "must have rows and columns"),
+        (lambda t: {"size": [1, 2], "age": [3]}, "all of one length"),
         (lambda t: None, "the data is a NoneType"),
     ],
 )
@@ -181,6 +185,8 @@ def test_labels_from_python_keep_their_type(labels):
     ("change", "says"),
     [
         (lambda t: t.astype({"size": str}).replace({"size": {"8.37": "8 cm"}}), "'8 cm' in row 1"),
+        (lambda t: t.assign(age=t["size"].where(t.index % 2 > 0, "unknown")), "data.missing"),
+        (lambda t: t.assign(kind=t["size"].where(t.index % 2 > 0, "unknown")), "data.missing"),
         (lambda t: t.assign(kind="pear"), "only the class 'pear'"),
         (lambda t: t.assign(kind=None), "is empty"),
         (lambda t: t.assign(kind=t.index % 5), "may be classes or amounts"),
@@ -195,6 +201,35 @@ def test_labels_from_python_keep_their_type(labels):
 def test_training_data_that_cannot_be_used(change, says):
     with pytest.raises(dmlrt.DMLError, match=says):
         dmlrt.train(config(), change(fruit()), progress=False)
+
+
+def test_a_header_over_words_is_not_learnt(tmp_path, capsys):
+    fruit()[["colour", "kind"]].to_csv(path := tmp_path / "words.csv", index=False)
+    model = dmlrt.train(config(data={"target": 2}), path, progress=False)
+    assert model.classes == ["apple", "berry", "pear"]
+    assert "taken to be a header" in capsys.readouterr().err
+
+
+def test_a_class_that_looks_like_a_gap_is_told(tmp_path, capsys):
+    fruit().replace("berry", "NA").to_csv(path := tmp_path / "fruit.csv", index=False)
+    assert "NA" in dmlrt.train(config(), path, progress=False).classes
+    assert "'NA' is a class" in capsys.readouterr().err
+    assert "NA" not in dmlrt.train(config(data={"missing": ["NA"]}), path, progress=False).classes
+
+
+@pytest.mark.parametrize("always", [7.0, np.nan])
+def test_a_column_that_never_varied_sways_no_prediction(always):
+    model = dmlrt.train(config(), fruit().assign(age=always), progress=False)
+    first, second = (model.predict(fruit(5).assign(age=age)) for age in (always, 500))
+    pd.testing.assert_frame_equal(first, second)
+
+
+def test_an_export_does_not_replace_the_training_data(tmp_path, capsys):
+    fruit().to_csv(path := tmp_path / "fruit.csv", index=False)
+    dmlrt.train(config(), path, out=tmp_path / "run", progress=False)
+    assert main(["export", str(tmp_path / "run"), "--onnx", str(path)]) == 1
+    assert "is the data" in capsys.readouterr().err
+    assert path.read_text().startswith("size,")
 
 
 def test_numbers_can_be_categories_and_rows_need_a_target(tmp_path, capsys):

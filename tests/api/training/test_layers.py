@@ -71,9 +71,10 @@ def test_a_layer_learns_and_exports(tmp_path, shape, layer):
     ],
 )
 def test_onnx_takes_raw_cells(tmp_path, data, last):
-    table = fruit().assign(day=1.7e9 + np.arange(90))
+    table = fruit().assign(day=1.7e9 + np.arange(90), same=3.0)
     model = dmlrt.train(config([{"type": "dense", **last}], data), table, progress=False)
     table.loc[:1, ["colour", "kind", "age"]] = [["blue", "plum", 77], ["NA", "", np.nan]]
+    table.loc[2, "same"] = 500
     model.export_onnx(tmp_path / "model.onnx")
     listed = {each.key: each.value for each in onnx.load(tmp_path / "model.onnx").metadata_props}
     numbers, text = (table[json.loads(listed[name])] for name in ("numbers", "text"))

@@ -1,6 +1,7 @@
 """The run folder, its checkpoints, and resuming."""
 
 import csv
+import hashlib
 import json
 import os
 import pickle
@@ -282,11 +283,48 @@ def test_one_folder_takes_one_training_at_a_time(run, tmp_path):
         ),
         ("run.json", lambda b: b[:-9], "is damaged"),
         ("run.json", lambda b: b.replace(b'"format": 1', b'"format": 2'), "upgrade dmlrt"),
-        ("run.json", lambda b: b.replace(b'"units": 8', b'"units": 9'), "belongs to another run"),
+        ("run.json", lambda b: b.replace(b'"units": 8', b'"units": 9'), "was edited"),
     ],
 )
 def test_damage_is_noticed(run, name, damage, says):
     (run / name).write_bytes(damage((run / name).read_bytes()))
+    with pytest.raises(dmlrt.DMLError, match=says):
+        dmlrt.load_model(run)
+
+
+def as_another_release_wrote_it(run, change):
+    facts = json.loads((run / "run.json").read_text())
+    del facts["sha256"]
+    change(facts)
+    facts["sha256"] = hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
+    (run / "run.json").write_text(json.dumps(facts))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda facts: facts.update(more=1),
+        lambda facts: facts["config"]["train"].update(more=1),
+        lambda facts: facts["config"]["model"]["layers"][1].pop("epsilon"),
+    ],
+    ids=["a later field", "a later key", "a key that did not exist yet"],
+)
+def test_a_run_of_another_release_predicts_the_same(run, change):
+    expected = dmlrt.load_model(run).predict(fruit())
+    as_another_release_wrote_it(run, change)
+    pd.testing.assert_frame_equal(dmlrt.load_model(run).predict(fruit()), expected)
+
+
+@pytest.mark.parametrize(
+    ("change", "says"),
+    [
+        (lambda facts: facts["config"]["model"]["layers"][2].update(type="new"), "upgrade dmlrt"),
+        (lambda facts: facts["config"]["model"]["layers"][0].update(bias=False), "upgrade dmlrt"),
+        (lambda facts: facts.update(run="0" * 16), "belongs to another run"),
+    ],
+)
+def test_a_run_that_cannot_be_understood_is_refused(run, change, says):
+    as_another_release_wrote_it(run, change)
     with pytest.raises(dmlrt.DMLError, match=says):
         dmlrt.load_model(run)
 
