@@ -68,12 +68,30 @@ def variance(xp: Any, X: Matrix, axis: Axis) -> Any:
         offsets = X.data - (centre if axis is None else centre[_lines(X, axis)])
         squares = _fold_stored(np.add, X, offsets * offsets, axis, 0.0)
         squares = squares + _zeros(X, axis) * centre * centre
+    elif xp is np and X.size > _CELLS_IN_CACHE:
+        squares = _squares_by_slabs(X, centre, axis)
     else:
         offsets = X - (centre[:, None] if axis == 1 else centre)
         offsets *= offsets
         squares = total(xp, offsets, axis)
     count = cells_per_result(X, axis)
     return squares / (count - 1 if count > 1 else count)
+
+
+def _squares_by_slabs(X: Dense, centre: Any, axis: Axis) -> Any:
+    """The sums of the squared offsets from the centre, which never leave the cache."""
+    if X.flags.f_contiguous and X.shape[1] > 1:
+        X, axis = X.T, None if axis is None else 1 - axis
+    step = max(1, _CELLS_IN_CACHE // X.shape[1])
+    kept = {None: "", 0: "j", 1: "i"}[axis]
+    sums = np.zeros(() if axis is None else X.shape[1 - axis])
+    for top in range(0, len(X), step):
+        rows = slice(top, top + step)
+        offsets = X[rows] - (centre[rows, None] if axis == 1 else centre)
+        sums[rows if axis == 1 else ...] += np.einsum(
+            f"ij,ij->{kept}", offsets, offsets, dtype=float
+        )
+    return sums.astype(X.dtype)[()]
 
 
 def deviation(xp: Any, X: Matrix, axis: Axis) -> Any:

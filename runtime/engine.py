@@ -91,7 +91,7 @@ class Engine:
         from ..instructions.fused.target import HostTarget
 
         # With a GPU, a matrix on the host may have a copy there, which a write would outdate.
-        return HostTarget(reuse=self.placement is None)
+        return HostTarget(reuse=self.placement is None, at_once=self.plans_at_once)
 
     def running(self) -> AbstractContextManager[None]:
         """Held from taking a run's inputs until its outputs are handed out."""

@@ -13,7 +13,7 @@ from ..random import blocks, sampling, streams
 from ..registry import builtin
 from ..session import Session
 from ..spelling import double_text
-from ..tuned import uniform
+from ..tuned import normal, uniform
 from ..values import Dense, Matrix
 
 NO_SEED = -1
@@ -74,10 +74,13 @@ def drawn_rows(
     session: Session, top: int, shape: Shape, stream: streams.Stream, sparsity: float, seed: int
 ) -> Matrix:
     """Whole bands of a random matrix's blocks, below its first `top` rows."""
+    made = None
     if isinstance(stream, streams.Uniform):
         made = uniform.random_matrix(session, shape, stream.low, stream.high, sparsity, seed, top)
-        if made is not None:
-            return made
+    elif isinstance(stream, streams.Normal) and sparsity == 1:
+        made = normal.random_matrix(session, shape, seed, top)
+    if made is not None:
+        return made
     return blocks.random_matrix(stream, shape, sparsity, seed, session.dtype, session.threads, top)
 
 

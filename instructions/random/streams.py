@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import chain
@@ -11,7 +10,7 @@ from typing import ClassVar, Protocol
 import numpy as np
 
 from ..values import Dense
-from . import lcg, poisson, well
+from . import lcg, poisson, polar, well
 
 
 class Stream(Protocol):
@@ -106,10 +105,10 @@ def _normals(
     """Box and Muller's transform, which makes two values of two doubles."""
     lead = skip % 2
     values = doubles(seeds, skip - lead, (lead + count + 1) // 2 * 2)
-    radius = np.sqrt(-2 * np.log(values[:, 0::2]))
-    angle = 2 * math.pi * values[:, 1::2]
-    np.multiply(radius, np.cos(angle), out=values[:, 0::2])
-    np.multiply(radius, np.sin(angle), out=values[:, 1::2])
+    radius = np.sqrt(polar.squared_radius(*np.frexp(np.maximum(values[:, 0::2], polar.SMALLEST))))
+    cosine, sine = polar.direction(np.ascontiguousarray(values[:, 1::2]))
+    np.multiply(radius, cosine, out=values[:, 0::2])
+    np.multiply(radius, sine, out=values[:, 1::2])
     return values[:, lead : lead + count]
 
 

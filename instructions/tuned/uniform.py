@@ -28,23 +28,23 @@ _LAST = STATE_WORDS - 1
 # What `_choose` does with each chosen cell.
 _COUNT, _COMPRESS, _WRITE = range(3)
 _ACTION = _WRITE
-_NANOSECONDS_OF_REFERENCE_CALL, _NANOSECONDS_OF_REFERENCE_DRAW = 200_000, 400
+NANOSECONDS_OF_REFERENCE_CALL, _NANOSECONDS_OF_REFERENCE_DRAW = 200_000, 400
 
 
 @native
-def _first_state(seed: int) -> Unsigned:
+def first_state(seed: int) -> Unsigned:
     return unsigned(seed ^ MULTIPLIER) << 16
 
 
 @native
-def _draw(state: Unsigned) -> tuple[float, Unsigned]:
+def draw(state: Unsigned) -> tuple[float, Unsigned]:
     """The 53 bits of the next double, as a whole number, and the state after it."""
     high, low = state * MULTIPLIER + _INCREMENT, state * _TWICE_MULTIPLIER + _TWICE_INCREMENT
     return float(int(high >> 38 << 27 | low >> 37)), low
 
 
 @native
-def _skipped(state: Unsigned, doubles: int) -> Unsigned:
+def skipped(state: Unsigned, doubles: int) -> Unsigned:
     factor, increment = unsigned(_TWICE_MULTIPLIER), unsigned(_TWICE_INCREMENT)
     while doubles:
         if doubles & 1:
@@ -55,9 +55,9 @@ def _skipped(state: Unsigned, doubles: int) -> Unsigned:
 
 
 @native
-def _block_seeds(seed: int, count: int, seeds: Array) -> None:
+def block_seeds(seed: int, count: int, seeds: Array) -> None:
     """As `random.blocks.block_seeds`."""
-    v, state = scratch(STATE_WORDS, 0), _first_state(seed)
+    v, state = scratch(STATE_WORDS, 0), first_state(seed)
     for word in range(STATE_WORDS):
         state = state * MULTIPLIER + _INCREMENT
         v[word] = state >> 32
@@ -78,7 +78,7 @@ def _value(bits: float, low: float, scale: float) -> float:
 
 
 @native
-def _fill(
+def fill(
     part: int, parts: int, rows: int, cols: int, low: float, scale: float, seeds: Array, X: Array
 ) -> None:
     top, last = share(part, parts, rows)
@@ -87,12 +87,12 @@ def _fill(
         bottom = min(last, (top // BLOCK + 1) * BLOCK)
         for block in range(across):
             width = min(BLOCK, cols - block * BLOCK)
-            state = _first_state(seeds[top // BLOCK * across + block])
-            state = _skipped(state, 1 + top % BLOCK * width)
+            state = first_state(seeds[top // BLOCK * across + block])
+            state = skipped(state, 1 + top % BLOCK * width)
             for row in range(top, bottom):
                 cells = X + row * cols + block * BLOCK
                 for col in range(width):
-                    bits, state = _draw(state)
+                    bits, state = draw(state)
                     cells[col] = _value(bits, low, scale)
         top = bottom
 
@@ -119,20 +119,20 @@ def _choose(
     for block in range(first * across, last * across):
         top, left = block // across * BLOCK, block % across * BLOCK
         height, width = min(BLOCK, rows - top), min(BLOCK, cols - left)
-        bits, state = _draw(_first_state(seeds[block]))
-        mask, place = _first_state(int(bits) << 10), -1
+        bits, state = draw(first_state(seeds[block]))
+        mask, place = first_state(int(bits) << 10), -1
         has_gaps = gapped >> 2 * (height < BLOCK) + (width < BLOCK) & 1
         if _ACTION == _WRITE and not has_gaps:
             for row in range(top, top + height):
                 for at in range(row * cols + left, row * cols + left + width):
-                    bits, mask = _draw(mask)
+                    bits, mask = draw(mask)
                     is_chosen = bits * 2.0**-53 <= density
-                    bits, after = _draw(state)
+                    bits, after = draw(state)
                     values[at] = where(is_chosen, _value(bits, low, scale), 0.0)
                     state = where(is_chosen, after, state)
             continue
         while True:
-            bits, mask = _draw(mask)
+            bits, mask = draw(mask)
             gap = math.ceil(math.log(bits * 2.0**-53) / miss) if has_gaps else 1.0
             if not gap < height * width - place:
                 break
@@ -140,7 +140,7 @@ def _choose(
             if has_gaps or bits * 2.0**-53 <= density:
                 row = top + quotient(place, width)
                 col = left + place - (row - top) * width
-                bits, state = _draw(state)
+                bits, state = draw(state)
                 if _ACTION == _WRITE:
                     values[row * cols + col] = _value(bits, low, scale)
                     continue
@@ -164,7 +164,7 @@ def _below(state: Unsigned, bound: int) -> tuple[int, Unsigned]:
 @native
 def _sample(population: int, size: int, seed: int, chosen: Array) -> None:
     """As `random.sampling.without_replacement`. `chosen` comes with the first numbers."""
-    state = _first_state(seed)
+    state = first_state(seed)
     for candidate in range(size + 1, population + 1):
         place, state = _below(state, candidate)
         if place < size:
@@ -183,22 +183,28 @@ def without_replacement(session: Session, population: int, size: int, seed: int)
     return chosen
 
 
+def seeds_of_blocks(seed: int, shape: Shape, top: int) -> Dense:
+    """Those of a matrix below whose first `top` rows this shape lies."""
+    down, across = block_grid(shape)
+    seeds = np.empty((top // BLOCK + down, across), np.int64)
+    block_seeds(seed, seeds.size, seeds)
+    return seeds[top // BLOCK :]
+
+
 def random_matrix(
     session: Session, shape: Shape, low: float, high: float, density: float, seed: int, top: int = 0
 ) -> Matrix | None:
     rows, cols = shape
     time = rows * cols * (1 if density == 1 else min(4, 20 * density))
-    kernel = _fill if density == 1 else _choose
-    if not session.native.pays(kernel, 3 * time + _NANOSECONDS_OF_REFERENCE_CALL):
+    kernel = fill if density == 1 else _choose
+    if not session.native.pays(kernel, 3 * time + NANOSECONDS_OF_REFERENCE_CALL):
         return None
     sparse = reserve(shape, density, session.dtype)
     grid, threads, scale = block_grid(shape), session.threads, (high - low) * 2.0**-53
-    seeds = np.empty((top // BLOCK + grid[0], grid[1]), np.int64)
-    _block_seeds(seed, seeds.size, seeds)
-    seeds = seeds[top // BLOCK :]
+    seeds = seeds_of_blocks(seed, shape, top)
     if density == 1:
         X = np.empty(shape, session.dtype)
-        _fill.parallel(threads, parts_for(time), rows, cols, low, scale, seeds, X)
+        fill.parallel(threads, parts_for(time), rows, cols, low, scale, seeds, X)
         return X
 
     def choose(action: int, values: Dense, columns: Dense, ends: Dense) -> None:

@@ -5,8 +5,11 @@ from __future__ import annotations
 from itertools import groupby
 
 from .. import ir
+from ..optimiser.effects import COLUMN_AGGREGATES, ROW_AGGREGATES
 from ..types import Kind
 from .regions import chooses_mask, is_fusible
+
+_LIGHT = {"[]", "@masked_cells", *ROW_AGGREGATES, *COLUMN_AGGREGATES}
 
 
 def gather_fusible(function: ir.Function) -> None:
@@ -22,7 +25,7 @@ def _is_movable(statement: ir.Statement) -> bool:
     """Whatever else makes a matrix stays in its place, so that peak memory does not grow."""
     if not isinstance(statement, ir.Apply) or len(statement.results) != 1:
         return chooses_mask(statement) and len(ir.made_by(statement)) == 1
-    is_light = statement.name in ("[]", "@masked_cells") or not statement.results[0].holds_memory
+    is_light = statement.name in _LIGHT or not statement.results[0].holds_memory
     return all(f.signature.pure for f in statement.forms) and (is_light or is_fusible(statement))
 
 

@@ -13,8 +13,8 @@ from ...lang.types import Kind
 from .formulas import NAMES
 
 SIZES = ("nrow", "ncol", "length")
-#: Of a small matrix. With more, NumPy's arithmetic outweighs the cost of calling it.
-MOST_CELLS = 2**10
+#: Of a small matrix.
+MOST_CELLS = 2**12
 _MOST_STATEMENTS, _MOST_WITH_MATRICES = 2000, 300
 _ON_MATRICES = {*AGGREGATES, "%*%", "@chain", "@can_mask", "t", "as.matrix", "as.scalar"}
 
@@ -100,7 +100,7 @@ def _is_on_small_matrices(call: ir.Apply) -> bool:
         whole = [*whole, *call.results]
     if len(call.results) != 1 or any(math.prod(v.type.shape or ()) > MOST_CELLS for v in whole):
         return False
-    if name == "matrix":
+    if name in ("matrix", "rand"):
         return call.results[0].type.shape is not None
     return is_access or name in _ON_MATRICES or (is_cellwise(call) and not is_about_text(call))
 

@@ -15,6 +15,7 @@ from ...instructions.native import maths
 from ...instructions.native.functions import native_source
 from ...instructions.registry import Builtin
 from ...instructions.session import Site
+from ...instructions.tuned import normal, uniform
 from ...instructions.values import kind_of
 from ...lang import ir
 from ...lang.checker import check
@@ -27,13 +28,15 @@ from .. import calls
 from ..calls import FailedAt
 from ..host_kernels import on_host
 from .small_matrices import MatrixTranslation
-from .translation import NO_STATEMENT, Translation
+from .translation import NEXT_SEED, NO_STATEMENT, Translation
 
 if TYPE_CHECKING:
     from ..session import RunSession
 
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
 _NAMES = vars(folds) | {name: getattr(maths, name) for name in VECTORISED}
+_NAMES |= {"block_seeds": uniform.block_seeds}
+_NAMES |= {"fill_uniform": uniform.fill, "fill_normal": normal.fill}
 
 
 class NativeLoop:
@@ -70,7 +73,9 @@ class NativeLoop:
             Translation(loop, typed) if shapes is None else MatrixTranslation(loop, typed, shapes)
         )
         self._function = native_source(self._translation.source, "loop", _NAMES)
-        self._places = max([len(typed), *(len(s.operands) for s in self._translation.statements)])
+        self._places = max(
+            [1, len(typed), *(len(s.operands) for s in self._translation.statements)]
+        )
         #: The places of the inputs that it writes to.
         self.written = self._translation.written
 
@@ -118,7 +123,9 @@ class NativeLoop:
                 asked = yield 0
                 if session.check:
                     session.check()
-                if asked != NO_STATEMENT:
+                if asked == NEXT_SEED:
+                    numbers.ints[0] = session.next_seed()
+                elif asked != NO_STATEMENT:
                     statement = self._translation.statements[cast(int, asked)]
                     operands = [
                         texts[each]

@@ -1,18 +1,15 @@
-"""A loop that also computes with small matrices, such as a row and a vector of weights.
-
-An input that is only read, or written in place, stays where it is. Any other matrix has a shape
-that is known here, and cells of its own on the stack: nothing is a view, so nothing is shared.
-"""
+"""A loop that also computes with small matrices, such as a row and a vector of weights."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from ...instructions.builtins.random import NO_SEED
 from ...instructions.fused import folds
 from ...instructions.fused.c_expressions import native_form
+from ...instructions.random.blocks import BLOCK
 from ...instructions.shapes import broadcast
 from ...lang import ir
 from ...lang.chain_order import Order, cheapest_order
@@ -21,29 +18,10 @@ from ...lang.fusion.groups import Role
 from ...lang.fusion.regions import AGGREGATES
 from ...lang.optimiser.effects import name_of, only_form
 from ...lang.types import WHOLE_RANGE, Kind, Shape
-from .eligibility import MOST_CELLS, SIZES, origins_in
+from .eligibility import SIZES
 from .formulas import DOUBLE, INT, NAMES, as_kind
-from .translation import Number, Translation, Untranslatable, is_range
-
-# Beyond this, a call of BLAS is quicker.
-_MOST_TERMS = 2**12
-_MOST_CELLS_ON_STACK = 2**14
-
-
-class _Cells(NamedTuple):
-    """A size above `MOST_CELLS` stands for any such size."""
-
-    array: str
-    shape: Shape
-    strides: tuple[str, str]
-
-    def at(self, *place: str) -> str:
-        """A row or a column stretches."""
-        steps = zip(place, self.strides, self.shape, strict=True)
-        return f"{self.array}[{' + '.join(f'({at}) * {by}' for at, by, n in steps if n > 1) or 0}]"
-
-    def turned(self, whether: object = True) -> _Cells:
-        return _Cells(self.array, self.shape[::-1], self.strides[::-1]) if whether else self
+from .held_matrices import Cells, HeldMatrices, count_of
+from .translation import NEXT_SEED, Number, Untranslatable, is_range
 
 
 class _Range(NamedTuple):
@@ -54,104 +32,7 @@ class _Range(NamedTuple):
     test: str
 
 
-class MatrixTranslation(Translation):
-    """`shapes` has those of the inputs that are matrices, by their places. They hold doubles."""
-
-    _FUEL_OF_ROUND = 2**8
-
-    def __init__(
-        self, loop: ir.Loop, inputs: Sequence[ir.Value], shapes: Mapping[int, Shape]
-    ) -> None:
-        self._shapes, self._origins = shapes, origins_in(ir.walk(ir.Block([loop])))
-        self._own: dict[ir.Value, _Cells] = {}
-        self._on_stack = 0
-        super().__init__(loop, inputs)
-
-    # Cells
-
-    def _cells(self, value: ir.Value) -> _Cells:
-        if value in self._own:
-            return self._own[value]
-        at = self._matrix(value)
-        return _Cells(f"m{at}", self._shapes[at], (f"down{at}", f"across{at}"))
-
-    def _new(self, shape: Shape) -> _Cells:
-        array, count = f"own{self._on_stack}", _count(shape)
-        self._on_stack += count
-        if self._on_stack > _MOST_CELLS_ON_STACK:
-            raise Untranslatable
-        self._declarations.append(f"{array} = scratch({count}, 0.0)")
-        return _Cells(array, shape, (str(shape[1]), "1"))
-
-    @contextmanager
-    def _over(self, counters: str, sizes: Sequence[int]) -> Iterator[None]:
-        _count(sizes)
-        with ExitStack() as loops:
-            for counter, size in zip(counters, sizes, strict=True):
-                if size > 1:
-                    loops.enter_context(self._suite(f"for {counter} in range({size}):"))
-            yield
-
-    def _filled(self, cells: _Cells, cell: str) -> _Cells:
-        """`cell` is the text of the one in row `i` and column `j`."""
-        with self._over("ij", cells.shape):
-            self._emit(f"{cells.at('i', 'j')} = {cell}")
-        return cells
-
-    def _copy(self, cells: _Cells) -> _Cells:
-        return self._filled(self._new(cells.shape), cells.at("i", "j"))
-
-    def _cell(self, value: ir.Value) -> str:
-        if value.type.kind == Kind.MATRIX:
-            return self._cells(value).at("i", "j")
-        return self._converted(value, DOUBLE)
-
-    def _only_cell(self, value: ir.Value) -> str:
-        if self._cells(value).shape != (1, 1):
-            raise Untranslatable
-        return self._cell(value)
-
-    # Passing matrices on
-
-    def _pass_matrices(self, phis: list[ir.Phi], side: int) -> None:
-        replaced = [phi for phi in phis if not self._stays_in_place(phi.value)]
-        super()._pass_matrices([phi for phi in phis if phi not in replaced], side)
-        moves = []
-        for phi in replaced:
-            source = self._cells(phi.inputs[side])
-            target = self._own[phi.value] = self._own.get(phi.value) or self._new(source.shape)
-            if source.shape != target.shape:
-                raise Untranslatable
-            if source != target:
-                moves.append((target, source))
-        targets = [target for target, _ in moves]
-        for target, source in [(to, self._copy(of) if of in targets else of) for to, of in moves]:
-            self._filled(target, source.at("i", "j"))
-
-    def _stays_in_place(self, value: ir.Value) -> bool:
-        """Whether it is the same input on every path."""
-        found = [value]
-        for each in found:
-            found += [origin for origin in self._origins.get(each, ()) if origin not in found]
-        first, *others = (each for each in found if each not in self._origins)
-        return not others and first in self.matrices
-
-    def _hand_back(self, value: ir.Value, place: int) -> None:
-        if (cells := self._own.get(value)) is None:
-            super()._hand_back(value, place)
-            return
-        self.replaced[place] = cells.shape
-        self._parameters.append(f"out{place}: Array")
-        self._filled(cells._replace(array=f"out{place}"), cells.at("i", "j"))
-
-    def _give(self, value: ir.Value, place: int) -> None:
-        if value in self._own:
-            self.stand_ins[value] = self._own[value].shape
-            self._emit(f"doubles[{place}] = {self._own[value].array}[0]")
-        super()._give(value, place)
-
-    # Statements
-
+class MatrixTranslation(HeldMatrices):
     def _statement(self, statement: ir.Statement) -> None:
         name, operands = name_of(statement), statement.operands
         on_matrices = any(each.type.kind == Kind.MATRIX for each in (*operands, *statement.results))
@@ -179,7 +60,9 @@ class MatrixTranslation(Translation):
         if form is None or len(call.results) != 1:
             raise Untranslatable
         [result], given = call.results, [call.operands[at] for at in form.slots if at is not None]
-        if name in SIZES and given[0] in self.matrices:
+        if name == "rand":
+            self._own[result] = self._random(call, form)
+        elif name in SIZES and given[0] in self.matrices:
             super()._statement(call)
         elif name in SIZES:
             rows, cols = self._cells(given[0]).shape
@@ -196,7 +79,7 @@ class MatrixTranslation(Translation):
         else:
             raise Untranslatable
 
-    def _matrix_of(self, call: ir.Apply, given: list[ir.Value]) -> _Cells:
+    def _matrix_of(self, call: ir.Apply, given: list[ir.Value]) -> Cells:
         first, constants = given[0], [each.type.constant for each in given]
         is_matrix = first.type.kind == Kind.MATRIX
         match name_of(call), constants:
@@ -219,6 +102,39 @@ class MatrixTranslation(Translation):
             raise Untranslatable from None
         return self._filled(self._new(shape or (0, 0)), self._cellwise(call, given))
 
+    def _random(self, call: ir.Apply, form: ir.Form) -> Cells:
+        """One dense block, of which nothing but the seed may be unknown here."""
+        *settings, seed = (
+            ir.literal(form.signature.parameter_at(slot).default)
+            if at is None
+            else call.operands[at]
+            for slot, at in enumerate(form.slots)
+        )
+        match [each.type.constant for each in settings]:
+            case [
+                int(rows),
+                int(cols),
+                int(low) | float(low),
+                int(high) | float(high),
+                1,
+                "uniform",
+                _,
+            ] if 0 < high - low < math.inf:
+                fill, bounds = "fill_uniform", f"{float(low)}, {(float(high) - low) * 2.0**-53}, "
+            case [int(rows), int(cols), _, _, 1, "normal", _]:
+                fill, bounds = "fill_normal", ""
+            case _:
+                raise Untranslatable
+        if max(rows, cols) > BLOCK:
+            raise Untranslatable
+        made = self._new((int(rows), int(cols)))
+        self._emit(f"ints[0] = {self._converted(seed, INT)}")
+        with self._suite(f"if ints[0] == {NO_SEED}:"):
+            self._call_back(NEXT_SEED)
+        self._emit("block_seeds(ints[0], 1, ints)")
+        self._emit(f"{fill}(0, 1, {int(rows)}, {int(cols)}, {bounds}ints, {made.array})")
+        return made
+
     def _cellwise(self, call: ir.Apply, given: list[ir.Value]) -> str:
         forms = [f for f in call.forms if f.signature.cellwise and len(f.slots) == len(given)]
         if not forms or (expression := native_form(forms[0].signature)) is None:
@@ -227,18 +143,18 @@ class MatrixTranslation(Translation):
         self._helpers.append(f"def {name}({', '.join('abc'[: len(given)])}): return {expression}")
         return f"{name}({', '.join(map(self._cell, given))})"
 
-    def _chain(self, values: Sequence[ir.Value], flags: Sequence[object]) -> _Cells:
+    def _chain(self, values: Sequence[ir.Value], flags: Sequence[object]) -> Cells:
         factors = [self._cells(v).turned(flag) for v, flag in zip(values, flags, strict=True)]
         sizes = (factors[0].shape[0], *(each.shape[1] for each in factors))
 
-        def compute(order: Order) -> _Cells:
+        def compute(order: Order) -> Cells:
             return factors[order] if isinstance(order, int) else self._product(*map(compute, order))
 
         return compute(cheapest_order(sizes, (1.0,) * len(factors)))
 
-    def _product(self, A: _Cells, B: _Cells) -> _Cells:
+    def _product(self, A: Cells, B: Cells) -> Cells:
         made, depth = self._new((A.shape[0], B.shape[1])), A.shape[1]
-        if depth != B.shape[0] or depth * _count(made.shape) > _MOST_TERMS:
+        if depth != B.shape[0]:
             raise Untranslatable
         with self._over("ij", made.shape):
             self._emit("dot = 0.0")
@@ -247,9 +163,9 @@ class MatrixTranslation(Translation):
             self._emit(f"{made.at('i', 'j')} = dot")
         return made
 
-    def _aggregate(self, name: str, X: _Cells, result: ir.Value) -> None:
+    def _aggregate(self, name: str, X: Cells, result: ir.Value) -> None:
         role, fold, (rows, cols) = AGGREGATES[name], folds.fold_of(name), X.shape
-        _count(X.shape)
+        count_of(X.shape)
         fold = folds.EXACT_SUM if fold == folds.SUM else fold
         shape = (rows if role is Role.ROW_AGGREGATE else 1), 1
         shape = (1, cols) if role is Role.COLUMN_AGGREGATE else shape
@@ -260,7 +176,7 @@ class MatrixTranslation(Translation):
                 column = "j" if across[1] > 1 else "0"
                 cell = f"splat({X.at('i', 'j')}, 1)"
                 self._emit(f"folded, beside = step({fold}, folded, beside, {cell}, {column})")
-            divisor = _count(across) if "mean" in name.lower() else 1
+            divisor = count_of(across) if "mean" in name.lower() else 1
             self._emit(f"{made.at('i', 'j')} = finish({fold}, folded, beside) / {divisor}")
         if role is Role.TOTAL:
             self._set(result, Number(DOUBLE, f"{made.at('i', 'j')} + 0.0"))
@@ -319,9 +235,3 @@ class MatrixTranslation(Translation):
             case (int(first), int(last)) if 1 <= first <= last:
                 return _Range(str(first - 1), last - first + 1, f"{int(last)} <= {exact_size}")
         raise Untranslatable
-
-
-def _count(sizes: Sequence[int]) -> int:
-    if min(sizes) < 1 or math.prod(sizes) > MOST_CELLS:
-        raise Untranslatable
-    return math.prod(sizes)

@@ -21,6 +21,8 @@ from .formulas import BOOLEAN, DOUBLE, HELPERS, INT, NAMES, Formula, as_kind, fo
 
 #: What the code calls back with when it only lets Python attend to signals.
 NO_STATEMENT = -1
+#: And when it wants the run's next seed in `ints[0]`.
+NEXT_SEED = -2
 _ROUNDS_BETWEEN_SIGNALS = 2**22
 _LETTERS = {INT: "i", DOUBLE: "d", BOOLEAN: "b"}
 _ZEROS = {INT: "0", DOUBLE: "0.0", BOOLEAN: "False"}
@@ -139,13 +141,16 @@ class Translation:
     def _hand_back(self, value: ir.Value, place: int) -> None:
         self._give(value, place)
 
+    def _call_back(self, asked: int) -> None:
+        with self._suite(f"if call_at(python, {asked}) != 0:"):
+            self._emit("return False")
+
     def _in_python(self, statement: ir.Statement) -> None:
         for place, operand in enumerate(statement.operands):
             self._give(operand, place)
         if statement not in self.statements:
             self.statements.append(statement)
-        with self._suite(f"if call_at(python, {self.statements.index(statement)}) != 0:"):
-            self._emit("return False")
+        self._call_back(self.statements.index(statement))
         for result in statement.results:
             self._take(result, 0)
 
@@ -266,8 +271,7 @@ class Translation:
         self._emit(f"fuel -= {self._FUEL_OF_ROUND}")
         with self._suite("if fuel == 0:"):
             self._emit(f"fuel = {_ROUNDS_BETWEEN_SIGNALS}")
-            with self._suite(f"if call_at(python, {NO_STATEMENT}) != 0:"):
-                self._emit("return False")
+            self._call_back(NO_STATEMENT)
 
     def _for(self, loop: ir.For) -> None:
         name = self._name(loop.variable)

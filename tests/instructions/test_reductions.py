@@ -42,3 +42,12 @@ def test_the_column_of_an_extreme_is_the_last_and_never_that_of_nan():
 def test_short_sums_do_not_depend_on_the_order_of_their_terms():
     X = np.array([[0.1, 0.2, 0.3], [0.3, 0.2, 0.1]])
     assert reductions.total(np, X, 1).tolist() == [math.fsum(X[0])] * 2
+
+
+@pytest.mark.parametrize("shape", [(700, 90), (2, 70_000), (70_000, 1), (1, 70_000)])
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("axis", [None, 0, 1])
+def test_the_variance_of_more_than_a_cache_holds(shape, order, axis):
+    X = np.asarray(np.random.default_rng(2).random(shape) + 1e4, order=order)
+    expected = np.var(X, axis, ddof=int(reductions.cells_per_result(X, axis) > 1))
+    np.testing.assert_allclose(reductions.variance(np, X, axis), expected, 1e-12, strict=True)

@@ -50,6 +50,7 @@ def kernels_of(script, outputs=("r",), target=None):
         ("r = exp(X[1:200, ]) * Y[, 2] + nrow(X) * k", ["exp * +"]),
         ("Z = exp(X); r = Z / sqrt(sum(Y))", ["sum", "exp /"]),
         ("r = replace(replacement=k, target=floor(X), pattern=0)", ["floor replace"]),
+        ("r = (X - 1) / colSds(Y)", ["- /"]),
         # What is complete only after the last row ends a pass.
         ("Z = X * 2; r = Z - colMeans(Z)", ["* colMeans", "-"]),
         ("Z = X * 2; r = Z / sum(Z)", ["* sum", "/"]),

@@ -36,6 +36,8 @@ LOOPS = {
     "an int stays one": "for (i in 1:n) { r = bitwAnd(i, 6); if (i > 3) print(r) }",
     "a call": "r = X; for (i in 1:n) r = twice(r) - as.matrix(i)",
     "a rare report": 'r = X; for (i in 1:n) { r = r * 2; if (i == 4) print("sum " + sum(r)) }',
+    "seeded draws": """r = X[1, ]; for (i in 1:n) { z = rand(pdf="normal", seed=7 - i)
+        r = r * rand(rows=1, cols=4, min=-2, max=0.5, seed=i) + z }""",
     "in a parfor": """r = X * 0
         parfor (k in 1:n) { v = X[k, ]; for (i in 1:3) v = v * i + 1; r[k, ] = v }""",
 }
@@ -80,8 +82,14 @@ def test_a_zero_adds_nothing_to_a_product(entries):
     assert entries
 
 
+def test_unseeded_draws_follow_the_same_series(entries):
+    loop = 'r = X; for (i in 1:n) r = r + rand(rows=5, cols=4, pdf="normal") * rand(rows=5)'
+    agree(f"{loop}\nr = r + rand()", seed=3)
+    assert entries
+
+
 def test_rows_of_a_large_matrix(entries):
-    agree("r = X + 0; for (i in 2:nrow(X)) r[i, ] = r[i - 1, ] + X[i, ]", np.tile(X, (300, 1)))
+    agree("r = X + 0; for (i in 2:nrow(X)) r[i, ] = r[i - 1, ] + X[i, ]", np.tile(X, (999, 1)))
     assert entries
 
 
@@ -89,7 +97,7 @@ def test_rows_of_a_large_matrix(entries):
     ("script", "cells"),
     [
         ("r = X; for (i in 1:n) r = r * 2 + X", np.tile(X, (60, 1))),
-        ("r = 0; for (i in 1:n) r = r + sum(X[, 1] * i)", np.tile(X, (300, 1))),
+        ("r = 0; for (i in 1:n) r = r + sum(X[, 1] * i)", np.tile(X, (999, 1))),
         ("r = X; for (i in 1:n) r = t(r)", X),
         ("r = X; for (i in 1:n)\nr = r + t(r)", X),
         ("r = X; for (i in 1:n)\nr = r %*% r", X),

@@ -11,13 +11,13 @@ FAULTS = ["shape", "shape", "overflow", "zero", "index", "result", "kind", "stop
 #: How often each kind of statement is written, and how deep its expressions are. A program keeps
 #: to one theme, because faults of the optimiser need several statements of a sort to show.
 _SIMPLE = ["assignment", "temporary", "printing", "writing", "aliasing", "call"]
-_KINDS = [*_SIMPLE, "branch", "loop", "cell_loop", "parfor"]
+_KINDS = [*_SIMPLE, "branch", "loop", "cell_loop", "parfor", "row_loop"]
 _THEMES = {
-    "everything": ([4, 2, 1, 2, 2, 3, 2, 3, 1, 1], [1, 1, 2, 2, 3]),
-    "arithmetic": ([8, 4, 1, 1, 0, 1, 0, 1, 0, 0], [2, 2, 3]),
-    "aliases": ([1, 1, 0, 9, 9, 1, 2, 2, 0, 1], [0]),
-    "loops": ([3, 2, 4, 1, 0, 1, 1, 9, 0, 0], [0, 1, 1]),
-    "numbers": ([2, 1, 6, 0, 0, 5, 2, 1, 3, 0], [1, 1, 2]),
+    "everything": ([4, 2, 1, 2, 2, 3, 2, 3, 1, 1, 1], [1, 1, 2, 2, 3]),
+    "arithmetic": ([8, 4, 1, 1, 0, 1, 0, 1, 0, 0, 1], [2, 2, 3]),
+    "aliases": ([1, 1, 0, 9, 9, 1, 2, 2, 0, 1, 2], [0]),
+    "loops": ([3, 2, 4, 1, 0, 1, 1, 9, 0, 0, 1], [0, 1, 1]),
+    "numbers": ([2, 1, 6, 0, 0, 5, 2, 1, 3, 0, 1], [1, 1, 2]),
 }
 _WIDE = ("n", "m")
 _SHAPES = [("m", "k"), ("n", "k"), ("n", "1"), ("m", "1"), ("1", "m"), ("m", "m")]
@@ -255,9 +255,31 @@ class _Writer:
             f"{name}[{i}, {j}] = ({cells[0]} * 2 - {cells[1]}) %% 5",
             f"if (as.scalar({cells[2]}) > 0) {x} = ({x} * 3 + {i}) %% 7",
             f"{x} = {self.tame(inside, None, 1)}",
+            f"if ({i} == {j} + 1) print('{i} ' + {x} + ' ' + as.scalar({cells[1]}))",
         ]
         body = self.chance.sample(steps, self.pick(1, 2, 3))
         return [f"for ({i} in 1:{rows}) for ({j} in 1:{cols}) {{", *body, "}"]
+
+    def row_loop(self, scope, depth):
+        """Rows, and a cell, that are held while their matrix is written."""
+        name, (rows, cols) = self.filled(scope)
+        if name is None:
+            return []
+        inside, (i, row, cell) = scope.inner(), (next(self.names) for _ in range(3))
+        inside.counters.append((i, rows))
+        inside.variables |= {row: ("1", cols), cell: ("1", "1")}
+        steps = [
+            f"{row} = {name}[{self.make.position(inside, rows)}, ]",
+            f"{row} = {self.tame(inside, ('1', cols), 1)}",
+            f"{row}[1, {self.make.position(inside, cols)}] = {cell}",
+            f"{name}[{self.make.position(inside, rows)}, ] = {row}",
+            f"{cell} = floor({cell} + {self.make.cell(inside)} * 2) %% 7",
+            f"if ({self.make.condition(inside)}) {cell} = {self.make.cell(inside)}",
+            *self.assignment(inside, depth),
+        ]
+        start = f"{row} = {name}[1, ]; {cell} = {self.make.cell(scope)}"
+        body = self.chance.sample(steps, self.pick(2, 3, 5))
+        return [start, f"for ({i} in 1:{rows}) {{", *body, "}", f"print(sum({row}) + sum({cell}))"]
 
     def parfor(self, scope, depth):
         name, (rows, cols) = self.filled(scope)
