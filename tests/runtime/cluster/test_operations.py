@@ -15,6 +15,8 @@ from dmlrt.runtime.cluster import transfers
 from dmlrt.runtime.cluster.rules import rule_of
 from support.clusters import history, on_cluster
 from support.examples import WITH_EXAMPLE
+from support.fuzzing.comparison import difference, on_a_cluster, way_of
+from support.fuzzing.programs import random_program
 
 INPUTS = example_matrices()
 
@@ -89,7 +91,7 @@ STAYS_ON_WORKERS = [
     "rbind(list(N, list(X))), cbind(list(X, x)), toString(N, rows=3)",
     "table(g, h), table(g, 2, N[, 3]), table(g, h, 2, 9), table(seq(1, 12), g), table(g + 0.5, h)",
     "table(seq(12, 1), h, x, 12, 3), table(g * NaN, h), table(g + 20, h, 12, 4)",
-    "removeEmpty(N, 'rows'), removeEmpty(N, 'rows', g > 2), removeEmpty(N * 0, 'rows', g < 0, FALSE)",
+    "removeEmpty(N, 'rows'), removeEmpty(N, 'rows', g > 2), removeEmpty(N, 'rows', g < 0, FALSE)",
     "removeEmpty(N * 0, 'rows'), removeEmpty(cbind(N, 0 * x), 'cols'), removeEmpty(N * 0, 'cols')",
 ]
 
@@ -157,6 +159,11 @@ def test_functions_lists_scalar_loops_masks_and_gradients(client, inputs):
     R = list(scaled(list(m=X), 2), total, C, dX, dw, (X != 0) * (Y %*% A), sum(X %*% t(Y)))
     """
     compare(client, script, inputs, at_once=True)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_programs(client, seed):
+    assert difference(random_program(seed), on_a_cluster(way_of(seed, 0), seed, client)) is None
 
 
 def test_a_matrix_of_the_driver_is_sent_again_once_it_has_changed(client):

@@ -37,6 +37,8 @@ class Way(NamedTuple):
     fusion: str | None = None
     device: str = "cpu"
     verifies: bool = True
+    #: More settings, as pairs.
+    settings: tuple = ()
 
 
 def way_of(seed, native_every, device="cpu"):
@@ -45,6 +47,13 @@ def way_of(seed, native_every, device="cpu"):
     fusion = "planned" if is_planned and device == "cpu" else None
     is_native = native_every and seed % native_every == 0
     return Way(sparse, "native" if is_native else fusion, device, verifies)
+
+
+def on_a_cluster(way, seed, client):
+    """The way with all matrices partitioned, or only the larger ones."""
+    above = (0, 0, 64, 160)[seed % 4]
+    settings = ("dask.address", client), ("dask.partition_above", above)
+    return way._replace(fusion=None if way.fusion == "planned" else way.fusion, settings=settings)
 
 
 class Outcome(NamedTuple):
@@ -71,7 +80,8 @@ def difference(program, way, counts=None):
         _count_calls(stack, fired, NativeLoop, "run", "a native loop ran")
         _count_calls(stack, fired, products, "with_values", "a product was masked")
         try:
-            found = _outcome(program, way, {"device": way.device, "gpu": {"force": True}})
+            settings = {"device": way.device, "gpu": {"force": True}, **dict(way.settings)}
+            found = _outcome(program, way, settings)
         except Exception:  # the verifier's complaint, or a crash of the compiler
             return traceback.format_exc(limit=-4)
     counts.update({*fired, "failed" if expected.error else "ran to the end"})
