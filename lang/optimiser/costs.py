@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from .. import ir
 from ..types import Kind
 from .effects import COLUMN_AGGREGATES, ROW_AGGREGATES, is_cellwise, name_of
@@ -10,6 +12,7 @@ _FEW_CELLS = 2**14
 _GIVE_VECTORS = ("seq", "rowIndexMax", "rowIndexMin", *ROW_AGGREGATES, *COLUMN_AGGREGATES)
 _COPY_CELLS = ("[]", "[]=", "matrix", "cbind", "rbind", "rev", "as.matrix", "list", "append")
 _SLOW_CELLS = ("exp", "log", "sin", "cos", "tan", "tanh", "sigmoid")
+_DIVIDE = ("/", "%%", "%/%", "sqrt")
 
 
 class Sizes:
@@ -39,7 +42,16 @@ class Sizes:
 def is_cheap(statement: ir.Statement) -> bool:
     """Whether computing its matrix takes about as long as reading it, or no time once fused."""
     name = name_of(statement)
-    return name in _COPY_CELLS or (is_cellwise(statement) and name not in _SLOW_CELLS)
+    is_slow = name in _SLOW_CELLS or (name == "^" and statement.operands[1].type.constant != 2)
+    return name in _COPY_CELLS or (is_cellwise(statement) and not is_slow)
+
+
+def is_free_in_pass(statement: ir.Statement, readers: Iterable[ir.Statement]) -> bool:
+    """Whether these readers' passes would sooner compute its cells than fetch them from memory."""
+    shape = statement.results[0].type.shape
+    is_long = shape is None or shape[0] * shape[1] > _FEW_CELLS
+    is_light = is_cheap(statement) and name_of(statement) not in _DIVIDE
+    return is_long and is_light and all(map(is_cellwise, [statement, *readers]))
 
 
 def assigned_into(block: ir.Block) -> set[ir.Value]:

@@ -13,9 +13,9 @@ from ..checker import result_types
 from ..errors import Fault
 from ..expressions import Environment
 from ..types import Kind
-from .costs import Sizes, assigned_into, is_cheap
+from .costs import Sizes, assigned_into, is_cheap, is_free_in_pass
 from .editing import Copier
-from .effects import Risk, is_pure, leaves_trace, risk_of
+from .effects import Risk, is_cellwise, is_pure, leaves_trace, risk_of
 from .inlining import Depth, depth_of
 
 #: How many matrices that may be large are kept for the whole of one loop.
@@ -139,6 +139,7 @@ class _Motion:
                 is_range = any(each.type.kind == Kind.BRACKETS for each in kept)
                 if (
                     is_range
+                    or (kept and _is_better_fused(statement, readers, moved))
                     or written.intersection(kept)
                     or large > room * (not is_cheap(statement))
                 ):
@@ -153,6 +154,16 @@ class _Motion:
                     moved.discard(statement)
                     staying.update(statement.results)
             moving = [statement for statement in moving if statement in moved]
+
+
+def _is_better_fused(
+    statement: ir.Statement, readers: dict[ir.Value, list[ir.Statement]], moved: set[ir.Statement]
+) -> bool:
+    """Whether the rounds read its matrices anyway, and its result would be one more to read."""
+    matrices = [each for each in statement.operands if each.holds_memory]
+    are_read = all(any(is_cellwise(r) and r not in moved for r in readers[m]) for m in matrices)
+    staying = set(readers[statement.results[0]]) - moved
+    return bool(matrices) and are_read and is_free_in_pass(statement, staying)
 
 
 def _touches_memory(statement: ir.Statement) -> bool:

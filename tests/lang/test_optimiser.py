@@ -18,7 +18,7 @@ from dmlrt.lang.types import Kind, Type
 from support.dml import failure, printed
 from support.fuzzing.comparison import Way, difference
 from support.fuzzing.programs import Program
-from support.verifier import BadIR, verify
+from support.verifier import BadIR, verify, verifying
 
 INPUTS = {
     "X": np.array([[1.0, -2, 0], [4, 5, -6]]),
@@ -95,7 +95,7 @@ REWRITES = {
          "R = 0; for (i in seq(1, zero, 1)) R += sum(X %*% X)",
          "R = 0; while (R < zero) R += sum(X %*% X)", "R = 0; while (R < sum(X)) R += 1",
          LOOP + "{ print(i); R += sum(exp(X)) }", LOOP + "R += sum(X %*% X)",
-         "R = v; parfor (i in 1:2) R[i, 1] = sum(X)"],
+         "R = v; parfor (i in 1:2) R[i, 1] = sum(X)", LOOP + "R += sum(X ^ 3 * i)"],
         [LOOP + "if (i > 5) R += sum(X)", LOOP + "{ print(i); R += n %/% zero }",
          LOOP + "{ X = X + 1; R += sum(X) }", LOOP + "R += sum((X + 1) * i)",
          LOOP + "R += sum(rand(rows=2, cols=2, max=0))",
@@ -220,6 +220,17 @@ def test_a_cheap_matrix_is_computed_again_rather_than_kept():
 def test_few_large_invariants_are_kept():
     steps = " ".join(f"print(sum(sin(X * {k}) * i))" for k in range(2, 12))
     assert peak_in_matrices(f"for (i in 1:2) {{ {steps} }}") < 6.2
+
+
+@pytest.mark.parametrize(
+    ("term", "hoisted"),
+    [("s * i + s ^ 2", False), ("i * s ^ 2", True), ("s * i + 1 / s", True)],
+)
+def test_a_long_vector_is_not_kept_if_its_pass_can_compute_it(term, hoisted):
+    script = f"s = rand(rows=99999, cols=1); for (i in 1:2) print(sum({term}))"
+    with verifying(True) as fired:
+        printed(script)
+    assert ("hoist-invariant" in fired) == hoisted
 
 
 def test_sharing_and_hoisting_leave_a_masked_product_unformed():
