@@ -234,7 +234,7 @@ class Frame:
     """
 
     dml_kind: ClassVar[Kind] = Kind.FRAME
-    __slots__ = ("_content", "learnt", "names", "shape", "types")
+    __slots__ = ("__weakref__", "_content", "learnt", "names", "shape", "types")
 
     def __init__(
         self,

@@ -59,7 +59,7 @@ class Cluster:
         self._pickled_settings = pickle.dumps(on_cpu)
         self._counts: Counter[str] = Counter()
         self._lock = threading.Lock()
-        #: The workers' names, with their threads, as `refresh` last found them.
+        #: The workers' addresses, with their threads, as `refresh` last found them.
         self.workers: dict[Any, int] = {}
         self.least_memory = 0
         self._lanes: list[Any] = []
@@ -119,7 +119,8 @@ class Cluster:
                         f"start one with `dask worker {self.client.scheduler.address}`",
                     )
                 time.sleep(_SECONDS_BETWEEN_CHECKS)
-        workers = {each["name"]: each["nthreads"] for each in found.values()}
+        # Not by name: the scheduler rejects one that is a number, once that worker has gone.
+        workers = {address: each["nthreads"] for address, each in found.items()}
         limits = [(each["memory_limit"] or 0) // each["nthreads"] for each in found.values()]
         with self._lock:
             # A newcomer takes the lane of a worker that has gone, so that no other block moves.
