@@ -136,6 +136,7 @@ class Model:
         options = {key: keys[key] for key in ("missing", "encoding", "decimal") if key in keys}
         with reporting_faults():
             rows = rows_of(data, options | layout, [*filter(None, preparation.names or ())])
+            rows.require_order_of_axes(keys.get("shape", ()))
             X = preparation.encode(rows, preparation.places_in(rows), tell_unknown=True)
             outputs = np.zeros((0, math.prod(self._recipe.layers[-1].calls.output)))
             if len(X):

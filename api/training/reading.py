@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import os
 import sys
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -57,6 +58,13 @@ class Rows:
     def label(self, column: int) -> str:
         name = None if self.frame.has_default_names else self.frame.names[column]
         return f"column {name!r}" if name else f"column {column + 1}"
+
+    def require_order_of_axes(self, shape: Sequence[int]) -> None:
+        """Images with their channels last have the right number of cells, in the wrong places."""
+        given, wanted = ([n for n in each if n > 1] for each in (self.shape or (), shape))
+        if given != wanted and sorted(given) == sorted(wanted):
+            message = f"{self.origin} has rows of the shape {given}, but data.shape is {[*shape]}"
+            raise Fault(message, "put the axes in that order, with numpy.transpose")
 
 
 def note(text: str) -> None:
@@ -111,11 +119,21 @@ def rows_with_target(features: Any, target: Any, keys: Mapping[str, Any]) -> Row
     if last.shape != (count, 1):
         size = f"{last.shape[0]} × {last.shape[1]}"
         raise Fault(f"y must have one value for each of the {count} rows of X, but is {size}")
-    name = "target" if last.has_default_names else last.names[0]
-    if leaked := {keys.get("target"), name} & {*(rows.names or ())}:
+    taken, name = rows.names or (), last.names[0]
+    if last.has_default_names:
+        name = next(each for n in itertools.count() if (each := "target" + "_" * n) not in taken)
+    if _are_in_other_orders(features, target):
+        note("X and y have the same index in different orders; their rows are paired by position")
+    if leaked := {keys.get("target"), name} & {*taken}:
         raise Fault(f"X has the column {leaked.pop()!r}, which is the target", "leave it out of X")
     frame = Frame([*rows.frame.columns, *last.columns], rows.names and [*rows.names, name])
     return Rows(frame, rows.origin, shape=rows.shape)
+
+
+def _are_in_other_orders(features: Any, target: Any) -> bool:
+    if not all(is_table(each) and hasattr(each, "index") for each in (features, target)):
+        return False
+    return not features.index.equals(target.index) and {*features.index} == {*target.index}
 
 
 def _from_file(path: str, keys: Mapping[str, Any], names: Collection[str]) -> Frame:

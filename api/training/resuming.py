@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ..lang.errors import Fault
+from ..lang.errors import Fault, count_of
+from .checkpoints import Checkpoint
 from .declarations import Json, KeyPath, Problem, key_text, shown
 from .folder import Record
 from .reading import note
@@ -35,6 +36,12 @@ def require_same_config(saved: Json, config: Json) -> None:
     for path, old, new in changes:
         if path[0] == "train":
             note(_change_text(path, old, new))
+
+
+def require_enough_epochs(latest: Checkpoint, config: Json) -> None:
+    if (epochs := config["train"]["epochs"]) < latest.epoch:
+        message = f"cannot resume with {count_of(epochs, 'epoch')}: the run has done {latest.epoch}"
+        raise Problem(("train", "epochs"), message, _HELP)
 
 
 def _change_text(path: KeyPath, old: Any, new: Any) -> str:

@@ -32,7 +32,7 @@ from .progress import Silent, figures_text, progress_for
 from .reading import Rows, note, rows_of, rows_with_target
 from .recipe import Recipe
 from .report import report_page
-from .resuming import require_same_config, require_same_data
+from .resuming import require_enough_epochs, require_same_config, require_same_data
 from .script import training_script
 
 
@@ -138,6 +138,7 @@ class _Run:
             best = folder.checkpoint(names.BEST, record)
             if latest.epoch and not best:
                 raise Fault(f"cannot resume: {folder.path / names.BEST} is missing")
+            require_enough_epochs(latest, record.config)
             return latest, best
         weights, moments = map(functions.give_matrices, functions.call("initial_state"))
         return Checkpoint(weights, moments, record.run, record.config["train"]["seed"]), None
@@ -244,7 +245,7 @@ def _rows(config: TrainingConfig, data: Any) -> Rows:
     if rows.is_file:
         keys["path"] = os.path.abspath(rows.origin)
     if rows.shape:
-        keys.setdefault("shape", list(rows.shape))
+        rows.require_order_of_axes(keys.setdefault("shape", list(rows.shape)))
     return rows
 
 

@@ -232,6 +232,24 @@ def test_an_export_does_not_replace_the_training_data(tmp_path, capsys):
     assert path.read_text().startswith("size,")
 
 
+def test_axes_in_another_order_are_refused():
+    X, y = np.random.default_rng(0).random((20, 2, 3, 4)), [0, 1] * 10
+    model = dmlrt.train(config(), (X, y), progress=False)
+    assert (model.predict(X.reshape(20, -1)) == model.predict(X)).all()
+    with pytest.raises(dmlrt.DMLError, match=r"\[3, 4, 2\], but data.shape is \[2, 3, 4\]"):
+        model.predict(X.transpose(0, 2, 3, 1))
+    with pytest.raises(dmlrt.DMLError, match="transpose"):
+        dmlrt.train(config(data={"shape": [4, 2, 3]}), (X, y))
+
+
+def test_x_and_y_are_paired_by_position_whatever_their_names(capsys):
+    X, y = fruit()[["size", "age"]].set_axis(["target", "age"], axis=1), fruit()["kind"]
+    assert len(dmlrt.train(config(), (X, y.to_numpy()), progress=False).classes) == 3
+    assert capsys.readouterr().err == ""
+    dmlrt.train(config(), (X, y[::-1]), progress=False)
+    assert "paired by position" in capsys.readouterr().err
+
+
 def test_numbers_can_be_categories_and_rows_need_a_target(tmp_path, capsys):
     table = pd.DataFrame({"zip": [7, 20, 100, 7] * 5, "kind": ["a", "b", "b", None] * 5})
     dmlrt.train(config(data={"categorical": [1]}), table, out=tmp_path, progress=False)

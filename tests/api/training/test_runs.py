@@ -1,6 +1,7 @@
 """The run folder, its checkpoints, and resuming."""
 
 import csv
+import errno
 import hashlib
 import json
 import os
@@ -245,6 +246,28 @@ def test_a_refusal_leaves_the_run_as_it_is(run, settings, data, wishes, says):
     assert contents(run) == before
 
 
+def test_a_run_is_not_resumed_to_fewer_epochs_than_it_has(run):
+    with pytest.raises(dmlrt.DMLError, match="with 1 epoch: the run has done 2"):
+        train(run, config(LAYERS, epochs=1), resume=True)
+
+
+def test_a_full_disk_leaves_a_run_that_resumes(finished, tmp_path, monkeypatch):
+    write_bytes, written = Path.write_bytes, []
+
+    def until_full(path, content):
+        written.append(path)
+        if len(written) > 5:
+            write_bytes(path, content[:9])
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return write_bytes(path, content)
+
+    with monkeypatch.context() as patch, pytest.raises(dmlrt.DMLError, match="No space left"):
+        patch.setattr(Path, "write_bytes", until_full)
+        train(tmp_path)
+    train(tmp_path, resume=True)
+    assert same_bits(matrices(tmp_path), matrices(finished))
+
+
 def test_the_same_cells_may_come_from_another_file(run, tmp_path):
     fruit().to_csv(tmp_path / "fruit.csv", sep=";", index=False)
     model = train(run, config(LAYERS, epochs=3), tmp_path / "fruit.csv", resume=True)
@@ -349,3 +372,8 @@ class TestTheFirstFormat:
         assert main([*words, *(f"--set={each}" for each in changes)]) == 0
         after = dmlrt.load_model(run).history
         assert after[:-1] == before and after[-1]["loss"] < before[0]["loss"]
+
+    @pytest.mark.parametrize("name", ["images", "tokens"])
+    def test_the_other_layers_mean_what_they_did(self, name):
+        found = pd.DataFrame(dmlrt.load_model(KEPT / name).predict(KEPT / name / "rows.csv"))
+        np.testing.assert_allclose(found, pd.read_csv(KEPT / name / "predictions.csv"), atol=1e-9)
