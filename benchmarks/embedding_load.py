@@ -47,13 +47,13 @@ def watch(title, part, on_gpu):
     for _ in range(PARTS):
         part()
         gc.collect()
-        pages = int(Path("/proc/self/statm").read_text().split()[1])
-        host.append(pages * resource.getpagesize() / 2**20)
         if on_gpu:
             import cupy
 
             free, total = cupy.cuda.runtime.memGetInfo()
             device.append((total - free) / 2**20)
+        pages = int(Path("/proc/self/statm").read_text().split()[1])
+        host.append(pages * resource.getpagesize() / 2**20)
     print(f"{title}, in {time.perf_counter() - started:.1f} s")
     for place, figures in (("host", host), ("device", device))[: 1 + on_gpu]:
         print(f"  {place} MiB:", *(f"{each:.1f}" for each in figures))
