@@ -7,6 +7,7 @@ value travels inside a task, which the scheduler keeps for as long as anything d
 
 from __future__ import annotations
 
+import asyncio
 import dataclasses
 import pickle
 import pkgutil
@@ -17,7 +18,7 @@ import warnings
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -85,6 +86,8 @@ class Cluster:
                 raise Fault("the Dask client must be running, and not asynchronous")
             return address
         try:
+            with ThreadPoolExecutor(1) as aside:  # this thread may have an event loop running
+                aside.submit(asyncio.run, _require_scheduler(address)).result()
             client = distributed.Client(  # type: ignore[no-untyped-call]
                 address, timeout=_SECONDS_TO_CONNECT, set_as_default=False
             )
@@ -272,6 +275,19 @@ class Cluster:
             + count_of(len(self.workers), "worker"),
             f"bytes moved: {sent} to the workers, {fetched} from them, {between} between them",
         ]
+
+
+async def _require_scheduler(address: str) -> None:
+    """A `Client` would wait for ever at a port that is open but silent."""
+    secured = distributed.Security().get_connection_args("client")  # type: ignore[no-untyped-call]
+    peer: Any = distributed.rpc(address, timeout=_SECONDS_TO_CONNECT, connection_args=secured)  # type: ignore[no-untyped-call]
+    async with peer:
+        try:
+            found = await asyncio.wait_for(peer.identity(), 1.2 * _SECONDS_TO_CONNECT)
+        except TimeoutError:
+            raise OSError("nothing answers there") from None
+    if found["type"] != "Scheduler":
+        raise OSError(f"a {found['type']} answers there")
 
 
 def _unpickled(session: object, pickled: bytes) -> Any:
