@@ -9,7 +9,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ from .declarations import Json
 
 FORMAT = 1
 _STATE, _CHECKSUM = "dmlrt", "sha256"
-_GROUPS = ("weights", "moments")
+_GROUPS = ("weights", "moments", "average")
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,8 @@ class Checkpoint:
     batch: int = 0
     total: float = 0.0
     seconds: float = 0.0
+    #: Of the weights at the ends of the epochs, if the run keeps one.
+    average: Mapping[str, Dense] = field(default_factory=dict)
 
     @property
     def epoch(self) -> int:

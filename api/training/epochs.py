@@ -17,7 +17,7 @@ from ..instructions.values import Value
 from ..lang.errors import Fault
 from .checkpoints import Checkpoint
 from .declarations import Json
-from .execution import Functions
+from .execution import Functions, Matrices
 from .fitting import Examples
 from .folder import BEST, LATEST, RunFolder
 from .progress import Silent, figures_text
@@ -117,20 +117,36 @@ class Loop:
             self._save_after(_SECONDS_BETWEEN_SAVES)
 
     def _finish_epoch(self, held_out: tuple[Value, Value] | None) -> None:
-        state, recipe, functions = self.latest, self._recipe, self._functions
+        state, recipe = self.latest, self._recipe
         rows, epoch = recipe.rows_in(recipe.batches), state.epoch + 1
         figures: Json = {"epoch": epoch, "loss": state.total / rows}
+        chosen = state.weights
         if held_out:
-            results = functions.call("evaluate", *held_out, functions.take(state.weights))
-            loss, metric = map(functions.give, results)
+            loss, metric = self._evaluate(held_out, chosen)
             self._require_finite("the validation loss", loss + metric, recipe.batches)
+            if self._keys["average"]:
+                state = replace(state, average=self._averaged(state))
+                if (rival := self._evaluate(held_out, state.average))[0] < loss:
+                    (loss, metric), chosen = rival, state.average
             figures |= {"validation_loss": loss, f"validation_{recipe.metric}": metric}
         figures["seconds"] = round(state.seconds, 4)
         state = replace(state, history=(*state.history, figures), batch=0, total=0.0, seconds=0.0)
-        self.best = state if state.best_epoch == epoch else self.best
+        self.best = (
+            replace(state, weights=chosen, average={}) if state.best_epoch == epoch else self.best
+        )
         self.latest = state
         self._save_after(0)
         self._progress.say(f"{self._epoch_text(epoch)}: {figures_text(figures)}")
+
+    def _evaluate(self, rows: tuple[Value, Value], weights: Matrices) -> tuple[float, float]:
+        functions = self._functions
+        loss, metric = functions.call("evaluate", *rows, functions.take(weights))
+        return functions.give(loss), functions.give(metric)
+
+    def _averaged(self, state: Checkpoint) -> Matrices:
+        functions = self._functions
+        both = map(functions.take, (state.average or state.weights, state.weights))
+        return functions.give_matrices(*functions.call("averaged", *both))
 
     def _require_finite(self, what: str, value: float, batch: int) -> None:
         if not math.isfinite(value):

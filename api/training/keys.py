@@ -167,6 +167,10 @@ TRAIN_KEYS = {
     "batch_size": Whole(default=32),
     "epochs": Whole(default=10),
     "workers": Whole(doc="Shares each batch among so many. 1 if left out.", default=None),
+    "average": Flag(
+        doc="Validates an average of the last epochs' weights too, and takes it if it is better.",
+        default=True,
+    ),
     "early_stopping": Table(
         {"patience": Whole(doc="Stops after so many epochs with no lower validation loss.")},
         default=None,

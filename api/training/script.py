@@ -255,20 +255,46 @@ def _evaluation(recipe: Recipe) -> str:
 """
 
 
+def _averaging(recipe: Recipe) -> str:
+    means = [
+        f'{name} = (as.matrix(average["{name}"]) + as.matrix(weights["{name}"])) / 2'
+        for name in recipe.variables
+    ]
+    return f"""# Each epoch counts twice as much as the one before it.
+averaged = function(list[unknown] average, list[unknown] weights) return (list[unknown] average) {{
+  {block(means + pack("average", recipe.variables))}
+}}
+"""
+
+
+def _validation(recipe: Recipe) -> list[str]:
+    metric = recipe.metric
+    rows = 'as.matrix(data["validation_X"]),\n    as.matrix(data["validation_Y"])'
+    rival = f"""if (epoch == 1) average = weights
+average = averaged(average, weights)
+[average_loss, average_{metric}] = evaluate({rows}, average)
+if (average_loss < validation_loss) {{
+  chosen = average
+  validation_loss = average_loss
+  {metric} = average_{metric}
+}}"""
+    return [
+        f"chosen = weights\n[validation_loss, {metric}] = evaluate({rows}, weights)",
+        *[rival] * recipe.config["train"]["average"],
+        f'print("epoch %d: loss %.4f, validation loss %.4f, {metric} %.4f",',
+        f"    epoch, loss, validation_loss, {metric})",
+        "if (validation_loss < lowest) {",
+        *("  lowest = validation_loss", "  best = chosen", "  best_epoch = epoch"),
+        "}",
+    ]
+
+
 def _main(recipe: Recipe, folder: str, data_file: str) -> str:
-    train, metric = recipe.config["train"], recipe.metric
+    train = recipe.config["train"]
     judge = ['print("epoch %d: loss %.4f", epoch, loss)', "best = weights"]
     going_on = f"epoch < {train['epochs']}"
     if recipe.config["data"]["validation"]:
-        judge = [
-            f'[validation_loss, {metric}] = evaluate(as.matrix(data["validation_X"]),',
-            '    as.matrix(data["validation_Y"]), weights)',
-            f'print("epoch %d: loss %.4f, validation loss %.4f, {metric} %.4f",',
-            f"    epoch, loss, validation_loss, {metric})",
-            "if (validation_loss < lowest) {",
-            *("  lowest = validation_loss", "  best = weights", "  best_epoch = epoch"),
-            "}",
-        ]
+        judge = _validation(recipe)
     if "early_stopping" in train:
         going_on += f" & epoch - best_epoch < {train['early_stopping']['patience']}"
     data = ['X = as.matrix(data["X"])', 'Y = as.matrix(data["Y"])']
@@ -280,6 +306,7 @@ print("training on " + folder + "/{data_file}")
 data = read(folder + "/{data_file}")
 [weights, moments] = initial_state()
 best = weights
+average = weights
 best_epoch = 0
 lowest = Inf
 batches = {recipe.batches}
@@ -317,5 +344,7 @@ def training_script(recipe: Recipe, folder: str, data_file: str) -> str:
 {block(about, 0)}
 {_sources(recipe.layers, *shipped)}
 """
-    parts = (_start, _shuffling, _steps, _outputs, _evaluation)
+    parts = [_start, _shuffling, _steps, _outputs, _evaluation]
+    if recipe.config["train"]["average"] and recipe.config["data"]["validation"]:
+        parts.append(_averaging)
     return "\n".join([header, *(part(recipe) for part in parts), _main(recipe, folder, data_file)])

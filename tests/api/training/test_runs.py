@@ -2,6 +2,7 @@
 
 import csv
 import errno
+import functools
 import hashlib
 import json
 import os
@@ -111,8 +112,27 @@ def test_early_stopping_keeps_the_best_epoch(tmp_path):
     losses = [each["validation_loss"] for each in model.history]
     assert len(losses) == model.best_epoch + 3 and losses[model.best_epoch - 1] == min(losses)
     train(tmp_path / "b", config(epochs=model.best_epoch), noise)
-    assert same_bits(matrices(tmp_path / "a", "best"), matrices(tmp_path / "b"))
+    assert same_bits(matrices(tmp_path / "a", "best"), matrices(tmp_path / "b", "best"))
     assert train(tmp_path / "a", settings, noise, resume=True).history == model.history
+
+
+def test_an_average_of_the_epochs_is_kept_where_it_is_better(tmp_path):
+    """So high a rate makes the weights jump about their best values."""
+    keys = {"layers": [{"type": "dense"}], "data": {"target": "price"}, "loss": "mae"}
+    keys |= {"optimizer": {"type": "sgd", "lr": 0.5}}
+    ends = []
+    for count in range(1, 7):
+        plain = train(tmp_path / "plain", config(epochs=count, average=False, **keys), resume=True)
+        ends.append(matrices(tmp_path / "plain")["weights.dense_1_W"])
+    model = train(run := tmp_path / "run", config(epochs=6, **keys))
+    ours, theirs = (pd.DataFrame(each.history) for each in (model, plain))
+    assert ours["loss"].equals(theirs["loss"])
+    assert (ours["validation_loss"] <= theirs["validation_loss"]).all()
+    assert ours["validation_loss"].min() < theirs["validation_loss"].min()
+    expected = functools.reduce(lambda a, b: (a + b) / 2, ends[: model.best_epoch])
+    np.testing.assert_array_equal(matrices(run, "best")["weights.dense_1_W"], expected)
+    assert main([str(run / "train.dml"), "--set=optimize=false", "-nvargs", f"out={run}/w"]) == 0
+    np.testing.assert_array_equal(load_file(run / "w")["dense_1_W"], expected)
 
 
 def test_another_seed_gives_other_weights(finished, tmp_path):
