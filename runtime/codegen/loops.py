@@ -14,8 +14,13 @@ from ...lang.checker import CONDITION
 from ...lang.types import Kind
 from .. import calls
 from ..parfor import Parfor, run_parfor
-from ..scalar_loops.eligibility import is_about_text, is_scalar_loop, is_small_matrix_loop, reached
-from ..scalar_loops.heat import COST_OF_CALL, COST_OF_TEXT, PATIENCE, Nest
+from ..scalar_loops.eligibility import (
+    is_about_text,
+    is_scalar_loop,
+    is_small_matrix_loop,
+    work_of_round,
+)
+from ..scalar_loops.heat import COST_OF_TEXT, PATIENCE, Nest
 from .instructions import InstructionWriter
 from .lines import CHECK, listed
 
@@ -108,15 +113,14 @@ class LoopWriter(InstructionWriter, ABC):
             return None
         if is_scalar_loop(loop, self._ownership):
             nest = self._nest or Nest(at_once)
-            return _Heat(self._refer(nest), len(loop.body.statements) + 1, nest)
+            return _Heat(self._refer(nest), work_of_round(loop), nest)
         # With a GPU, such a loop is one to replay.
         suits_engine = engine.placement is None and engine.dtype == np.float64
         if not suits_engine or not is_small_matrix_loop(loop, self._ownership):
             return None
-        name, nest = f"nest{self._indent}", Nest(at_once, with_matrices=True)
-        self._emit(f"{name} = {self._refer(nest.of_run)}(s)")
-        made = [result for statement, _ in reached(loop) for result in statement.results]
-        return _Heat(name, sum(COST_OF_CALL if v.holds_memory else 1 for v in made) + 1, None)
+        name, work = f"nest{self._indent}", work_of_round(loop)
+        self._emit(f"{name} = {self._refer(Nest(at_once, work).of_run)}(s)")
+        return _Heat(name, work, None)
 
     @contextmanager
     def _once_hot(self, loop: ir.Loop, heat: _Heat, bounds: str) -> Iterator[None]:
@@ -125,7 +129,8 @@ class LoopWriter(InstructionWriter, ABC):
         flags = [self._flag(v) if v in self._ownership.tracked else "False" for v in carried]
         inputs = listed(self._texts([*carried, *ir.captured(loop)])) + bounds
         finish = f"{nest}.finish(s, {self._refer(loop)}, [{listed(flags)}], {inputs})"
-        self._emit(f"{nest}.left -= {heat.work}")
+        for each in dict.fromkeys([*self._counting, nest]):
+            self._emit(f"{each}.left -= {heat.work}")
         limit = -PATIENCE if outer else 0
         with self._suite(f"if {nest}.left < {limit} and (done := {finish}) is not None:"):
             self._emit(f"[{listed(self._texts(carried))}], done = done, None")

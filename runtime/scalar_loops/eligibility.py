@@ -16,6 +16,7 @@ SIZES = ("nrow", "ncol", "length")
 #: Of a small matrix.
 MOST_CELLS = 2**12
 _MOST_STATEMENTS, _MOST_WITH_MATRICES = 2000, 300
+_WORK_OF_CALL = 50
 _ON_MATRICES = {*AGGREGATES, "%*%", "@chain", "@can_mask", "t", "as.matrix", "as.scalar"}
 
 
@@ -61,6 +62,18 @@ def reached(
     for block in statement.blocks[chooses_mask(statement) :]:
         for inner in block.statements:
             yield from reached(inner, in_branch or isinstance(statement, ir.If))
+
+
+def work_of_round(loop: ir.Loop) -> int:
+    """In scalar statements, of which a call on small matrices is worth many. Inner loops count
+    for themselves."""
+    pending, work = [each for block in loop.blocks for each in block.statements], 1
+    for statement in pending:
+        if isinstance(statement, ir.If):
+            pending += statement.blocks[chooses_mask(statement)].statements
+        is_call = isinstance(statement, ir.Apply) and not _is_on_numbers(statement)
+        work += _WORK_OF_CALL if is_call and not is_about_text(statement) else 1
+    return work
 
 
 def _qualifies(

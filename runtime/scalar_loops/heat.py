@@ -21,8 +21,10 @@ _NANOSECONDS_OF_STATEMENT = 60
 PATIENCE = 50_000
 # Going into machine code and back takes about as long as this many statements.
 _COST_OF_ENTRY = 500
-#: A call on small matrices takes about this many, and so does coming back to Python for a string.
-COST_OF_CALL, COST_OF_TEXT = 80, 300
+#: And so does coming back to Python for a string.
+COST_OF_TEXT = 300
+# Calls on matrices take long to compile: about as long as to run some thousand times.
+_ROUNDS_WITH_MATRICES = 1000
 _MOST_VARIANTS, _MOST_TRANSLATIONS = 8, 64
 _INPUTS = frozenset([np.ndarray, int, float, bool, str, type(None)])
 
@@ -30,9 +32,13 @@ _INPUTS = frozenset([np.ndarray, int, float, bool, str, type(None)])
 class Nest:
     """Generated code takes each round's statements off `left`, and calls `finish` below zero."""
 
-    def __init__(self, at_once: bool, *, with_matrices: bool = False) -> None:
-        self._at_once, self._with_matrices = at_once, with_matrices
-        self.left = 0 if at_once else PATIENCE
+    def __init__(self, at_once: bool, work_with_matrices: int = 0) -> None:
+        """For a loop that computes with matrices, it is told the work of one round."""
+        self._at_once, self._work_with_matrices = at_once, work_with_matrices
+        self._patience = max(PATIENCE, work_with_matrices * _ROUNDS_WITH_MATRICES)
+        self.left = 0 if at_once else self._patience
+        #: What the latest entries into machine code have saved, in statements.
+        self._gain = 0
         self._variants: dict[tuple[Any, ...], NativeLoop | None] = {}
         self._translations: dict[tuple[Any, ...], NativeLoop | None] = {}
 
@@ -40,7 +46,7 @@ class Nest:
         """A count for one run alone. Machine code rounds otherwise on matrices, and what ran
         before or beside a run must not change its bits."""
         if self not in session.nests:
-            own = session.nests[self] = Nest(self._at_once, with_matrices=self._with_matrices)
+            own = session.nests[self] = Nest(self._at_once, self._work_with_matrices)
             own._translations = self._translations
         return session.nests[self]
 
@@ -48,16 +54,16 @@ class Nest:
         self, session: RunSession, loop: ir.Loop, owned: list[bool], *inputs: Any
     ) -> list[Any] | None:
         """Run the loop's remaining rounds and give its carried values, or else give None."""
-        self.left = 0 if self._at_once else PATIENCE
+        self.left = 0 if self._at_once else self._patience
         if not _INPUTS.issuperset(map(type, inputs)):
             return None
         matrices = {place: X for place, X in enumerate(inputs) if type(X) is np.ndarray}
         shapes = None
-        if self._with_matrices:
+        if self._work_with_matrices:
             shapes = {place: _capped(X.shape) for place, X in matrices.items()}
         key = loop, *map(type, inputs), *(shapes or {}).values()
         if key not in self._variants:
-            saved = PATIENCE * _NANOSECONDS_OF_STATEMENT
+            saved = self._patience * _NANOSECONDS_OF_STATEMENT
             is_full = len(self._variants) >= _MOST_VARIANTS
             if is_full or not session.native.pays((self, key), saved, self):
                 return None
@@ -71,11 +77,13 @@ class Nest:
             for place in native.written:
                 before_write(inputs[place])
         try:
-            carried = native.run(session, inputs)
+            carried, work = native.run(session, inputs)
         except Unavailable:  # before any round has run
             self._variants[key] = None
             return None
-        self.left = 0 if self._at_once else _COST_OF_ENTRY
+        self._gain = max(0, min(self._gain + work - _COST_OF_ENTRY, PATIENCE))
+        if self._gain:  # or the loop is too short, however often it runs
+            self.left = min(self.left, _COST_OF_ENTRY)
         return carried
 
     def _translated(

@@ -41,8 +41,6 @@ class Cells(NamedTuple):
 class HeldMatrices(Translation):
     """`shapes` has those of the inputs that are matrices, by their places. They hold doubles."""
 
-    _FUEL_OF_ROUND = 2**8
-
     def __init__(
         self, loop: ir.Loop, inputs: Sequence[ir.Value], shapes: Mapping[int, Shape]
     ) -> None:

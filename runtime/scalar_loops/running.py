@@ -79,8 +79,8 @@ class NativeLoop:
         #: The places of the inputs that it writes to.
         self.written = self._translation.written
 
-    def run(self, session: RunSession, inputs: Sequence[Any]) -> list[Any]:
-        """The carried values after the last round."""
+    def run(self, session: RunSession, inputs: Sequence[Any]) -> tuple[list[Any], int]:
+        """The carried values after the last round, and the work that was done."""
         numbers = _Numbers(self._places)
         matrices: list[Any] = []
         for place, value in enumerate(inputs):
@@ -99,12 +99,14 @@ class NativeLoop:
         next(server)
         callback = _CALLBACK(server.send)  # type: ignore[attr-defined]
         address = ctypes.cast(callback, ctypes.c_void_p).value
-        if not self._function(numbers.tags, numbers.ints, numbers.doubles, address, *matrices):
+        work = self._function(numbers.tags, numbers.ints, numbers.doubles, address, *matrices)
+        if failures:
             raise failures.pop()
-        return [
+        carried = [
             replaced.get(place, value) if type(value) is np.ndarray else numbers.get(place)
             for place, value in enumerate(inputs[: self._carried])
         ]
+        return carried, work
 
     def _serve(
         self,

@@ -97,10 +97,10 @@ class MatrixTranslation(HeldMatrices):
             case "@chain", [str(flags), *_]:
                 return self._chain(given[1:], [flag == "t" for flag in flags])
         try:
-            shape = broadcast(*(self._cells(v) for v in given if v.type.kind == Kind.MATRIX))
+            widest = broadcast(*(self._cells(v) for v in given if v.type.kind == Kind.MATRIX))
         except Fault:
             raise Untranslatable from None
-        return self._filled(self._new(shape or (0, 0)), self._cellwise(call, given))
+        return self._filled(self._new(widest or (0, 0)), self._cellwise(call, given))
 
     def _random(self, call: ir.Apply, form: ir.Form) -> Cells:
         """One dense block, of which nothing but the seed may be unknown here."""

@@ -3,7 +3,8 @@
 A number has a variable for each kind that it may have and, if there are several, a tag that says
 which one holds. Numbers go to and from Python through the arrays `tags`, `ints` and `doubles`.
 Whatever is rare, or fails, is left to Python: the code stores a statement's operands, calls
-back with the statement's number, and takes the result or stops.
+back with the statement's number, and takes the result or stops. The function gives
+the work that it did, or -1 if it stopped.
 """
 
 from __future__ import annotations
@@ -16,14 +17,16 @@ from typing import NamedTuple
 from ...lang import ir
 from ...lang.optimiser.effects import name_of
 from ...lang.types import WHOLE_RANGE, Kind, Shape
-from .eligibility import SIZES, is_about_text
+from .eligibility import SIZES, is_about_text, work_of_round
 from .formulas import BOOLEAN, DOUBLE, HELPERS, INT, NAMES, Formula, as_kind, formula
 
 #: What the code calls back with when it only lets Python attend to signals.
 NO_STATEMENT = -1
 #: And when it wants the run's next seed in `ints[0]`.
 NEXT_SEED = -2
-_ROUNDS_BETWEEN_SIGNALS = 2**22
+_WORK_BETWEEN_SIGNALS = 2**23
+# Python's parser takes no more than a hundred levels.
+_DEEPEST = 95
 _LETTERS = {INT: "i", DOUBLE: "d", BOOLEAN: "b"}
 _ZEROS = {INT: "0", DOUBLE: "0.0", BOOLEAN: "False"}
 
@@ -40,8 +43,6 @@ class Number(NamedTuple):
 class Translation:
     """`inputs` are the loop's typed operands, initial values and captured values, in any order."""
 
-    _FUEL_OF_ROUND = 1
-
     def __init__(self, loop: ir.Loop, inputs: Sequence[ir.Value]) -> None:
         #: The statements that the code may call back with.
         self.statements: list[ir.Statement] = []
@@ -54,7 +55,7 @@ class Translation:
         self.stand_ins: dict[ir.Value, Shape] = {}
         self._helpers = [HELPERS]
         self._names: dict[ir.Value, str] = {}
-        self._declarations = [f"fuel = {_ROUNDS_BETWEEN_SIGNALS}"]
+        self._declarations = ["work = 0", f"signal_at = {_WORK_BETWEEN_SIGNALS}"]
         self._lines: list[str] = []
         self._indent = 0
         self._parameters = [
@@ -66,8 +67,8 @@ class Translation:
         self._statement(loop)
         for place, phi in enumerate(loop.phis):
             self._hand_back(phi.value, place)
-        head = "def loop(tags: Array, ints: Array, doubles: Array, python: int, {}) -> bool:"
-        body = [*self._declarations, *self._lines, "return True"]
+        head = "def loop(tags: Array, ints: Array, doubles: Array, python: int, {}) -> int:"
+        body = [*self._declarations, *self._lines, "return work"]
         self.source = "\n".join(
             [*self._helpers, head.format(", ".join(self._parameters)), *(f" {s}" for s in body)]
         )
@@ -77,6 +78,8 @@ class Translation:
 
     @contextmanager
     def _suite(self, header: str) -> Iterator[None]:
+        if self._indent == _DEEPEST:
+            raise Untranslatable
         self._emit(header)
         self._indent += 1
         yield
@@ -143,7 +146,7 @@ class Translation:
 
     def _call_back(self, asked: int) -> None:
         with self._suite(f"if call_at(python, {asked}) != 0:"):
-            self._emit("return False")
+            self._emit("return -1")
 
     def _in_python(self, statement: ir.Statement) -> None:
         for place, operand in enumerate(statement.operands):
@@ -268,9 +271,9 @@ class Translation:
 
     def _round(self, loop: ir.Loop) -> None:
         self._block(loop.body, loop, 1)
-        self._emit(f"fuel -= {self._FUEL_OF_ROUND}")
-        with self._suite("if fuel == 0:"):
-            self._emit(f"fuel = {_ROUNDS_BETWEEN_SIGNALS}")
+        self._emit(f"work += {work_of_round(loop)}")
+        with self._suite("if work > signal_at:"):
+            self._emit(f"signal_at += {_WORK_BETWEEN_SIGNALS}")
             self._call_back(NO_STATEMENT)
 
     def _for(self, loop: ir.For) -> None:

@@ -9,19 +9,12 @@ import pytest
 
 import dmlrt
 from dmlrt.runtime.scalar_loops.formulas import NAMES
-from support.native_loops import outcome, prepared
+from support.native_loops import call_of, outcome, prepared
 
 NUMBERS = [
     *[0, 1, -1, 7, -3, 2**53 + 1, 2**63 - 1, -(2**63), True, False],
     *[0.0, -0.0, 0.5, -2.5, 2.0, 2.0**53, 1e300, np.inf, -np.inf, np.nan],
 ]
-
-
-def call_of(name, count):
-    operands = ["a", "b", "-1.5"][:count]
-    if name[0].isalpha():
-        return f"{name}({', '.join(operands)})"
-    return f" {name} ".join(operands) if count == 2 else f"{name}a"
 
 
 @pytest.mark.parametrize(("name", "count"), sorted(NAMES))
@@ -122,6 +115,16 @@ def test_only_a_long_loop_is_compiled(entries):
     assert dmlrt.run(script, {"n": 7000}, ["r"]) == {"r": 21000}
     assert not entries
     assert dmlrt.run(script, {"n": 7 * 10**7}, ["r"]) == {"r": 21 * 10**7}
+
+
+def test_a_loop_that_often_prints_stays_in_python(entries, capsys):
+    script = "r = 0; for (i in 1:300000) { r = r + i %% 7; if (i %% n == 0) print(r) }"
+    dmlrt.run(script, {"n": 20})
+    assert not entries
+    often = capsys.readouterr().out.split()
+    dmlrt.run(script, {"n": 10**5})
+    assert entries
+    assert capsys.readouterr().out.split() == often[4999::5000]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it has no interval timers")

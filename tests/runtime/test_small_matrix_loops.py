@@ -5,8 +5,10 @@ import pytest
 import scipy.sparse
 
 import dmlrt
+from dmlrt.instructions.cell_functions import CELL_FUNCTIONS
+from dmlrt.instructions.registry import import_all_builtins
 from dmlrt.lang.fusion.regions import AGGREGATES
-from support.native_loops import outcome, prepared
+from support.native_loops import call_of, outcome, prepared
 
 X = np.arange(20.0).reshape(5, 4) % 7 - 2
 ODD = np.array([[0, np.nan, 1, 1], [np.inf, 0, -np.inf, 2], [np.nan] * 4, [3, 3, 0, -1], [0] * 4])
@@ -77,6 +79,20 @@ def test_aggregates(cells, entries):
     assert entries
 
 
+def test_every_cell_function(entries):
+    import_all_builtins()
+    calls = [call_of(each.name, each.arity) for each in CELL_FUNCTIONS.values()]
+    lines = [f"r[{at}, ] = {call}" for at, call in enumerate(calls, 1)]
+    body = "\n".join(lines)
+    script = f"""r = matrix(0, {len(lines)}, ncol(X))
+        for (i in 1:n) {{ a = X[i, ]; b = X[i + 1, ]\n{body} }}"""
+    numbers = [0, 1, -1, 2, 0.3, -2.5, 1e9, np.inf, -np.inf, np.nan]
+    inputs = {"X": np.reshape(np.meshgrid(numbers, numbers), (2, -1)), "n": 1}
+    native, plain = (run(**inputs)["r"] for run in prepared(script, inputs, ["r"]))
+    np.testing.assert_allclose(native, plain, 1e-14)
+    assert entries
+
+
 def test_a_zero_adds_nothing_to_a_product(entries):
     agree("r = X %*% t(X); for (i in 1:n) r[i, ] = X[i, ] %*% t(X)", ODD)
     assert entries
@@ -123,3 +139,12 @@ def test_every_run_of_a_script_gives_the_same_bits(entries):
         run = runtime.prepare(script, inputs, ["w"])
         assert len({run(**inputs)["w"].tobytes() for _ in range(3)}) == 1
     assert len(entries) == 3
+
+
+@pytest.mark.parametrize(
+    ("outer", "inner", "least", "most"), [(1, 500, 0, 0), (1, 9000, 1, 1), (9000, 2, 1, 20)]
+)
+def test_a_short_loop_seldom_enters_machine_code(outer, inner, least, most, entries):
+    script = "r = X; for (k in 1:outer) { r = rev(r); for (i in 1:inner) r = (r * 3 + X) %% 7 }"
+    dmlrt.run(script, {"X": X, "outer": outer, "inner": inner}, ["r"])
+    assert least <= len(entries) <= most

@@ -24,3 +24,10 @@ def outcome(script, inputs):
         assert "internal error" not in error.message
         return error.message, error.line
     return repr([np.asarray(each).tolist() for each in results.values()]), out.getvalue()
+
+
+def call_of(name, count):
+    operands = ["a", "b", "-1.5"][:count]
+    if name[0].isalpha():
+        return f"{name}({', '.join(operands)})"
+    return f" {name} ".join(operands) if count == 2 else f"{name}a"
