@@ -102,10 +102,10 @@ def run_parfor(
     )
     most = min(parallel.most_workers or len(iterations), len(iterations)) if can_merge else 1
     if most > 1 and session.engine.cluster is not None:
-        from .cluster.parfor import ClusterLoops
+        from .cluster.parfor import ClusterLoop
 
-        loops = session.kept(ClusterLoops)
-        workers, runner = min(most, loops.seats(session, [*before, *inputs])), loops.outcomes
+        loop = ClusterLoop.of(session.program, parfor)
+        workers, runner = min(most, loop.seats(iterations, [*before, *inputs])), loop.outcomes
         is_shared = workers > 0
     else:
         workers, runner = min(most, session.threads), Runs.on_threads

@@ -65,22 +65,23 @@ class Crew:
 
         A job goes to the first seat that is free, or with `keeps_seats` to the same on every call.
         """
-        waiting, free = deque(range(len(jobs))), deque(self._seats)
+        seats = self._seats
         running: dict[Future, tuple[int, int]] = {}
         reports: dict[int, Report] = {}
+        at_once = len(jobs) if keeps_seats else len(seats)
+        waiting = deque(range(at_once, len(jobs)))
 
         def start(place: int, lane: int) -> None:
             running[self._submit(jobs[place], alike, lane)] = place, lane
 
         try:
-            while keeps_seats and waiting:
-                place = waiting.popleft()
-                start(place, self._seats[place % len(self._seats)])
+            for place in range(min(at_once, len(jobs))):
+                start(place, seats[place % len(seats)])
             for turn in range(len(jobs)):
                 while turn not in reports:
-                    while waiting and free:
-                        start(waiting.popleft(), free.popleft())
                     ended = self._cluster.wait_for_any(list(running))
+                    for future in ended[: len(waiting)]:  # first, so that no worker idles
+                        start(waiting.popleft(), running[future][1])
                     for future, pickled in zip(ended, self._cluster.fetch(ended), strict=True):
                         (place, lane), report = running.pop(future), pickle.loads(pickled)
                         if isinstance(report.outcome, Unanswered):
@@ -88,7 +89,6 @@ class Crew:
                             start(place, lane)
                         else:
                             reports[place] = report
-                            free.append(lane)
                 yield self._outcome(reports.pop(turn))
         finally:
             for future in running:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import time
 import uuid
-from collections import Counter
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -74,65 +74,72 @@ def _parfors_from(program: Program, entry: Entry) -> list[ir.For]:
     return [each for each in statements if isinstance(each, ir.For) and each.parallel]
 
 
-class ClusterLoops:
-    """What one run of a script knows of its parfors. Only a loop that proved quick stays here."""
+class ClusterLoop:
+    """What a program knows of one of its parfors. Only a loop that proved quick is not sent."""
 
-    def __init__(self) -> None:
-        self._parcels = Parcels()
-        self._seconds_an_iteration: dict[ir.For, float] = {}
-        self._runs_so_far: Counter[ir.For] = Counter()
-        self._need_driver: set[ir.For] = set()
-        self._seats = 0
+    def __init__(self, program: Program, parfor: Parfor) -> None:
+        assert program.engine.cluster is not None
+        self._cluster, self._address = program.engine.cluster, Address.of(program, parfor)
+        self._seconds_an_iteration = math.inf
+        self._runs_so_far = 0
+        self._needs_driver = False
 
-    def seats(self, session: RunSession, values: Sequence[Value]) -> int:
-        """How many runs of a loop over these values the cluster can take at once."""
-        cluster = session.engine.cluster
-        assert cluster is not None
-        if not self._seats:
-            cluster.refresh()
-        self._seats = len(cluster.seats)
-        return self._seats if fits_on_a_worker(cluster, values) else 0
+    @classmethod
+    def of(cls, program: Program, parfor: Parfor) -> ClusterLoop:
+        return program.once((cls, parfor.loop), lambda: cls(program, parfor))
+
+    def seats(self, iterations: range, values: Sequence[Value]) -> int:
+        """How many runs over these values the cluster can take at once."""
+        if self._is_worth_sending([iterations]):
+            self._cluster.refresh()
+        return len(self._cluster.seats) if fits_on_a_worker(self._cluster, values) else 0
+
+    def _is_worth_sending(self, iterations: Sequence[range]) -> bool:
+        count = sum(map(len, iterations))
+        return count > 0 and count * self._seconds_an_iteration >= _SECONDS_WORTH_SENDING
 
     def outcomes(self, runs: Runs, session: RunSession) -> Generator[list[Value], None, None]:
         """As `Runs.on_threads`, but perhaps with `changes` for values."""
-        loop, iterations, done = runs.parfor.loop, sum(map(len, runs.iterations)), 0
-        expected = iterations * self._seconds_an_iteration.get(loop, _SECONDS_WORTH_SENDING)
-        self._runs_so_far[loop] += len(runs.iterations)
-        if expected >= _SECONDS_WORTH_SENDING and loop not in self._need_driver:
-            assert session.engine.cluster is not None
-            session.engine.cluster.refresh()
-            crew = Crew(session, self._parcels, runs.workers)
-            try:
-                with closing(crew.outcomes(_jobs(session, runs), self._runs_so_far[loop])) as each:
-                    for outcome in each:
-                        done += 1
-                        yield outcome
-            except NeedsDriver as reason:
-                session.warn(f"the parfor at {loop.span} runs on the driver: {reason}")
-                self._need_driver.add(loop)
-            else:
-                self._seconds_an_iteration[loop] = crew.seconds / iterations
-                return
-        started = time.perf_counter()
-        yield from runs.on_threads(session, done)
-        self._seconds_an_iteration[loop] = (time.perf_counter() - started) / iterations
+        done, parts = 0, runs.iterations
+        self._runs_so_far += len(parts)
+        if self._needs_driver:
+            yield from runs.on_threads(session)
+            return
+        if not self._is_worth_sending(parts):
+            started = time.perf_counter()
+            with closing(runs._replace(workers=1).on_threads(session)) as one_by_one:
+                for done, outcome in enumerate(one_by_one, 1):
+                    yield outcome
+                    self._took(time.perf_counter() - started, parts[:done])
+                    if self._is_worth_sending(parts[done:]):
+                        break
+        if done == len(parts):
+            return
+        crew, sent = Crew(session, session.kept(Parcels), runs.workers), parts[done:]
+        try:
+            with closing(crew.outcomes(self._jobs(runs)[done:], self._runs_so_far)) as outcomes:
+                for outcome in outcomes:
+                    done += 1
+                    yield outcome
+            self._took(crew.seconds, sent)
+        except NeedsDriver as reason:
+            session.warn(f"the parfor at {runs.parfor.loop.span} runs on the driver: {reason}")
+            self._needs_driver = True
+            yield from runs.on_threads(session, done)
 
-    def close(self) -> None:
-        self._parcels.close()
+    def _took(self, seconds: float, iterations: Sequence[range]) -> None:
+        self._seconds_an_iteration = seconds / sum(map(len, iterations))
 
-
-def _jobs(session: RunSession, runs: Runs) -> list[Job]:
-    program, parfor = session.program, runs.parfor
-    address = program.once((Address, parfor.loop), lambda: Address.of(program, parfor))
-    # A sum starts from zeros, which a worker can make for itself.
-    start = [
-        each.shape if is_sum else each
-        for each, is_sum in zip(runs.start, parfor.accumulates, strict=True)
-    ]
-    return [
-        Job(_parfor, [address, iterations, start, runs.inputs], seed)
-        for iterations, seed in zip(runs.iterations, runs.seeds, strict=True)
-    ]
+    def _jobs(self, runs: Runs) -> list[Job]:
+        # A sum starts from zeros, which a worker can make for itself.
+        start = [
+            each.shape if is_sum else each
+            for each, is_sum in zip(runs.start, runs.parfor.accumulates, strict=True)
+        ]
+        return [
+            Job(_parfor, [self._address, iterations, start, runs.inputs], seed)
+            for iterations, seed in zip(runs.iterations, runs.seeds, strict=True)
+        ]
 
 
 def _parfor(

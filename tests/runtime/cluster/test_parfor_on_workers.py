@@ -1,10 +1,12 @@
 """A parfor on a cluster does what it does on one machine."""
 
 import contextlib
+import itertools
 import os
 import signal
 import threading
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -82,7 +84,8 @@ SCRIPTS = {
         given = list(X=matrix(2, 100, 100), text="t")
         parfor (i in 1:3) L[i] = list(as.scalar(F[i, 1]) + sum(as.matrix(given["X"])))
         print(as.scalar(L["b"]) + " " + as.scalar(L["c"]) + " " + as.scalar(L["d"]))""",
-    "recursion and eval": """f = function(int n) return (int r) { r = 1; if (n > 1) r = n * f(n - 1) }
+    "recursion and eval": """
+        f = function(int n) return (int r) { r = 1; if (n > 1) r = n * f(n - 1) }
         g = function(int n) return (matrix[double] R) {
           R = matrix(0, n, 1)
           parfor (i in 1:n) R[i, 1] = f(i) + as.scalar(eval(ifelse(i > 2, "f", "abs"), i))
@@ -234,6 +237,18 @@ def test_a_loop_that_proves_quick_stays_on_the_driver(runtime, jobs, monkeypatch
     script = "R = matrix(0, 4, 1)\nfor (k in 1:20) parfor (i in 1:4) R[i, 1] += k\nprint(sum(R))"
     assert transcript(runtime, script) == ["840.0"]
     assert len(jobs) == 4
+
+
+def test_the_rest_of_a_loop_that_turns_slow_is_sent(runtime, jobs, monkeypatch):
+    monkeypatch.setattr(parfor, "_SECONDS_WORTH_SENDING", 1000)
+    script = runtime.prepare("parfor (i in 1:4) print(i)")
+    script()
+    clock = itertools.count(step=1000)
+    monkeypatch.setattr(parfor, "time", SimpleNamespace(perf_counter=clock.__next__))
+    with dmlrt.Control(on_print=(lines := []).append):
+        script()
+    assert lines == list("1234")
+    assert len(jobs) == 4 + 3
 
 
 def test_a_time_limit_ends_the_jobs_too(runtime):
