@@ -92,8 +92,8 @@ def _scheduler(value: Any) -> Any:
 
 
 def _memory(value: Any) -> int:
-    if not (size := _size(value)):
-        raise Refused("more than 0")
+    if (size := _size(value)) < 256_000_000:
+        raise Refused('at least "256MB"', "a worker needs most of that before it holds a block")
     return size
 
 
