@@ -96,9 +96,7 @@ def speed(rows=200_000, iterations=20):
                 for name, run in ways.items()
             }
     for name, (whole, each) in found.items():
-        print(
-            f"{name:<11}{rows}x{COLS}, {iterations} iterations: {whole:.2f} s, {each * 1e3:.0f} ms each"
-        )
+        print(f"{name:<11}{iterations} iterations: {whole:.2f} s, {each * 1e3:.0f} ms each")
     ratios = np.divide(*found.values())
     print(f"dmlrt takes {ratios[0]:.2f} times as long in all, and {ratios[1]:.2f} for an iteration")
 

@@ -39,7 +39,7 @@ def item(session: Session, items: Sequence[Any], place: int) -> Any:
     return items[place]
 
 
-def folded(session: Session, combine: Callable[..., Any], *parts: Any) -> Any:
+def folded(session: Session, combine: Callable[..., Any], parts: Sequence[Any]) -> Any:
     return functools.reduce(functools.partial(combine, session), parts)
 
 

@@ -64,8 +64,12 @@ class Cluster:
         self.workers: dict[Any, int] = {}
         self.least_memory = 0
         self._lanes: list[Any] = []
+        # A scheduler never forgets a group of tasks, and starts a new one whenever the last of a
+        # name has gone. So one task of each name stays.
+        self._keepers: dict[str, Future] = {}
         with ExitStack() as stack:
             self.client: Any = self._connect(stack, settings.dask, engine.threads)
+            stack.callback(self._keepers.clear)
             self._require_same_version()
             self.refresh()
             self._served_before = self._served()
@@ -162,18 +166,20 @@ class Cluster:
         Futures among the arguments, also in lists, arrive as their values. A matrix is not to be
         an argument: `send` it. Tasks that free memory are `urgent`.
         """
-        task, prefix = Task(self.terms, function), f"{name}-{uuid.uuid4().hex}"
+        task, unique = Task(self.terms, function), uuid.uuid4().hex
         places: dict[int | None, list[int]] = {}
         for place in range(len(calls)):
             places.setdefault(lanes[place] if lanes else None, []).append(place)
         futures: list[Future] = [None] * len(calls)
         with self._explained(), _SUBMITTING, warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
+            if name not in self._keepers:
+                self._keepers[name] = self.client.submit(int, key=(name, unique))
             for lane, chosen in places.items():
                 started = self.client.map(
                     task,
                     *zip(*(calls[place] for place in chosen), strict=True),
-                    key=[(prefix, place) for place in chosen],
+                    key=[(name, unique, place) for place in chosen],
                     workers=None if lane is None else [self._lanes[lane]],
                     allow_other_workers=lane is not None,
                     priority=int(urgent),

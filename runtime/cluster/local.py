@@ -14,6 +14,7 @@ import tempfile
 import threading
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from ...lang.errors import Fault
 
@@ -55,9 +56,10 @@ class LocalCluster:
 
     def close(self) -> None:
         assert self._process.stdin is not None
-        self._process.stdin.close()
         if os.getpid() != self._owner:
             return
+        with suppress(OSError), self._process.stdin as pipe:
+            pipe.write(b"\n")  # a fork of the driver may hold the pipe open
         try:
             self._process.wait(_SECONDS_TO_CLOSE)
         except subprocess.TimeoutExpired:
@@ -102,11 +104,11 @@ def _end_with_input(folder: str) -> None:
         os._exit(0)
 
 
-def _is_alive(process: object) -> bool:
+def _is_alive(process: Any) -> bool:
     import psutil
 
     with suppress(psutil.Error):
-        return bool(psutil.Process.status(process) != psutil.STATUS_ZOMBIE)
+        return bool(process.status() != psutil.STATUS_ZOMBIE)
     return False
 
 

@@ -37,6 +37,10 @@ class Layout(NamedTuple):
     def heights(self) -> list[int]:
         return [bottom - top for top, bottom in self.spans]
 
+    def only(self, blocks: Sequence[int]) -> Layout:
+        heights = self.heights
+        return Layout.of([heights[at] for at in blocks], [self.lanes[at] for at in blocks])
+
     def overlaps(self, top: int, bottom: int) -> Iterator[tuple[int, int, int]]:
         """Each block that has some of these rows, with their start and end within it."""
         edges = self.edges

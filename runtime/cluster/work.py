@@ -140,14 +140,14 @@ class Work:
             for lane, members in groupby(level, lambda each: each[0]):
                 futures = [future for _, future in members]
                 starts = range(0, len(futures), _PARTS_IN_A_FOLD)
-                runs += [(lane, futures[at : at + _PARTS_IN_A_FOLD]) for at in starts]
+                runs += [(lane, [futures[at : at + _PARTS_IN_A_FOLD]]) for at in starts]
             lanes, calls = zip(*runs, strict=True)
             fold = Filling(folded, {0: combine})
             started = self.cluster.submit("combine", fold, calls, lanes, urgent=True)
             level = list(zip(lanes, started, strict=True))
             del runs, calls, futures
         results = self.cluster.fetch([future for _, future in level])
-        return _own(folded(self.session, combine, *results))
+        return _own(folded(self.session, combine, results))
 
 
 def _own(result: Any) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 
 from ....instructions.builtins.products import product_shape
 from ....instructions.registry import Builtin
+from ....instructions.sparsity import FEWEST_CELLS
 from ....instructions.values import Matrix
 from ....lang.types import Shape
 from ..blocks import run_builtin
@@ -31,8 +32,10 @@ def _by_rows(work: Work, record: Builtin, layout: Layout, cols: int, *arguments:
 def layout_to_make(work: Work, lead: Matrix, cols: int) -> Layout:
     """That of the leading operand, unless a dense result would be too large for its blocks."""
     nbytes = work.dense_bytes(lead.shape[0], cols)
-    if type(lead) is Partitioned and nbytes <= 2 * work.transfers.block_bytes * len(lead.blocks):
-        return lead.layout
+    if type(lead) is Partitioned:
+        room = 2 * work.transfers.block_bytes * len(lead.blocks)
+        if nbytes <= max(room, lead.nbytes):
+            return lead.layout
     return work.transfers.layout_for(lead.shape[0], nbytes)
 
 
@@ -48,11 +51,22 @@ def cell_by_cell(work: Work, record: Builtin, *arguments: Any) -> Matrix:
     lead = largest_partitioned(X for X, tall in zip(arguments, is_tall, strict=True) if tall)
     if lead is not None:
         given = [Rows(X) if tall else X for X, tall in zip(arguments, is_tall, strict=True)]
-        return _by_rows(work, record, lead.layout, shape[1], *given)
+        layout = layout_to_make(work, lead, shape[1])
+        if layout is not lead.layout and _top_is_sparse(work, record, shape, given):
+            layout = lead.layout
+        return _by_rows(work, record, layout, shape[1], *given)
     if not any(type(X) is Turned and X.shape == shape for X in arguments):
         return NotImplemented
     turned = [work.session.call("t", X) if hasattr(X, "shape") else X for X in arguments]
     return Turned(cell_by_cell(work, record, *turned))
+
+
+def _top_is_sparse(work: Work, record: Builtin, shape: Shape, arguments: list[Any]) -> bool:
+    """Whether the first rows of a cell-wise result are, which tells if the call keeps zeros."""
+    rows = 1, min(shape[0], 1 + 4 * FEWEST_CELLS // shape[1])
+    tops = [work.session.call("[]", X.matrix, rows) if type(X) is Rows else X for X in arguments]
+    local = [work.local(X) if hasattr(X, "shape") else X for X in tops]
+    return hasattr(work.session.call(record.name, *local), "nnz")
 
 
 @rule(

@@ -60,9 +60,19 @@ def part(work: Work, record: Builtin, X: Matrix, rows: Index, cols: Index) -> Ma
     if not isinstance(chosen, slice):
         return work.by_size(_gathered(work, record, X, chosen, cols, width))
     places, layout, indices = _band(X, chosen)
-    blocks = work.blocks(X)
-    arguments = Each([blocks[place] for place in places]), Each(indices), cols
-    made = work.each(run_builtin, layout, record.declaration, *arguments)
+    blocks, heights = work.blocks(X), X.layout.heights
+    made = [blocks[place] for place in places]
+    has_all_cols = width == X.shape[1] and not hasattr(cols, "shape")
+    cut = [
+        at
+        for at, place in enumerate(places)
+        if not has_all_cols or indices[at] != (1, heights[place])
+    ]
+    arguments = Each([made[at] for at in cut]), Each([indices[at] for at in cut]), cols
+    for at, block in zip(
+        cut, work.each(run_builtin, layout.only(cut), record.declaration, *arguments), strict=True
+    ):
+        made[at] = block
     nbytes = X.nbytes * (height * width) / (X.shape[0] * X.shape[1])
     if keeps_rows or work.transfers.is_large(height, nbytes):
         return work.matrix(layout, width, made)

@@ -97,6 +97,7 @@ def test_a_long_loop_is_forgotten_and_still_survives_a_worker(tmp_path, monkeypa
         found = run_loop(on_cluster(client, 100, **settings), 16, watch)
         assert found == pytest.approx(run_loop(None, 16), 1e-12)
         assert max(known[8:12]) < 1.5 * max(known[:4])
+        assert sum(len(span.groups) for span in scheduler.extensions["spans"].spans.values()) < 16
         eventually(lambda: not scheduler.tasks)
     assert not os.listdir(tmp_path)
 

@@ -123,6 +123,16 @@ def test_fused_groups(client, inputs, at_once):
     assert any(name.startswith("fused") for name in distributed) and not collected
 
 
+def test_many_blocks_of_unequal_heights(client, monkeypatch):
+    monkeypatch.setattr(transfers, "_LARGEST_BLOCK", 50)
+    script = """
+    Z = rand(rows=47, cols=3, seed=1); v = seq(47, 1)
+    for (i in 1:2) Z = rbind(Z[2:47, ], Z[1, ])
+    R = list(t(Z) %*% (v * Z), colSds(Z), Z[v, ], table(v, 1 + (Z[, 1] > 0.5)), max(Z * v))
+    """
+    assert not compare(client, script)[1]
+
+
 def test_a_fused_group_is_one_task_for_each_block(client):
     with dmlrt.Runtime(on_cluster(client, 200)) as runtime:
         runtime.run("s = sum(exp(X) * X + 1)", {"X": INPUTS["X"]}, ["s"])
@@ -172,6 +182,17 @@ def test_a_matrix_of_the_driver_is_sent_again_once_it_has_changed(client):
     for (i in 1:3) { v[i, 1] = i + 1; R[i, 1] = sum(X * v) }
     """
     compare(client, script, partition_above=200)
+
+
+def test_blocks_of_a_sparse_matrix_are_cut_before_they_go_dense(client, monkeypatch):
+    monkeypatch.setattr(transfers, "_LARGEST_BLOCK", 400_000)
+    tasks = {}
+    for call in ("S * 2", "S + 2"):
+        script = f"S = rand(rows=2000, cols=200, sparsity=0.01, seed=1); R = {call}"
+        with dmlrt.Runtime(on_cluster(client, 1000)) as runtime:
+            assert_same(runtime.run(script, outputs=["R"]), dmlrt.run(script, outputs=["R"]), call)
+            tasks[call] = runtime._engine.cluster.traffic()["tasks"]
+    assert tasks["S + 2"] == tasks["S * 2"] - 2 + 2 * 8
 
 
 def test_single_precision_stays_single(client):
