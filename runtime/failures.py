@@ -68,7 +68,8 @@ def explain_failure(error: Exception, generated: Mapping[str, Generated]) -> DML
     active = [each for each in active if each.code.function.name] or active
     called: list[str | None] = [each.code.function.name for each in active[1:]]
     if isinstance(error, FailedElsewhere):
-        error, called = DMLError(error.problem), [*called, error.function]
+        called.append(error.function)
+        error = DMLError(error.problem)
     problem = as_dml_error(error).diagnostic
     if problem.span is None and active:
         problem = replace(problem, span=active[-1].span, notes=_operands(active[-1], operands))
@@ -117,10 +118,10 @@ def _call_chain(active: list[_Active], called: list[str | None]) -> list[str]:
     """`called` names the function of the frame inside each of these, if there is one."""
     calls: list[tuple[str, str]] = []
     for frame, inner in zip_longest(active, called):
-        is_call = inner and isinstance(frame.statement, ir.Call | ir.Eval | ir.Apply)
+        is_call = isinstance(frame.statement, ir.Call | ir.Eval | ir.Apply)
         if is_call or not inner:  # the others are the frames that run a parfor
             calls += ((name, str(span)) for name, span in reversed(frame.span.callers()))
-        if is_call:
+        if inner and is_call:
             calls.append((inner, str(frame.span)))
     lines = []
     for (name, span), repeats in groupby(reversed(calls)):

@@ -101,6 +101,7 @@ def run_parfor(
         for kind, accumulates in zip(kinds, parfor.accumulates, strict=True)
     )
     most = min(parallel.most_workers or len(iterations), len(iterations)) if can_merge else 1
+    runner: Runner
     if most > 1 and session.engine.cluster is not None:
         from .cluster.parfor import ClusterLoop
 

@@ -5,38 +5,32 @@ from __future__ import annotations
 import dataclasses
 import pickle
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ...instructions.values import ListValue, Value
+from ...instructions.values import Value
 from ..failures import FailedElsewhere
 from ..threads import Job, Threads, jobs_of
+from .distribution import held_on_cluster
 from .hosting import Folder, NeedsDriver, Order, Report, carry_out
-from .matrices import Partitioned, Turned
 from .parcels import Parcels
 from .texts import Unanswered
+from .transfers import size_of
 
 if TYPE_CHECKING:
     from ..session import RunSession
     from .connection import Cluster, Future
 
+#: About what it takes to hand some jobs to the workers, and to fetch their results.
+SECONDS_WORTH_SENDING = 0.05
 # A worker also holds blocks, the copy that is being assembled, and what a job makes of it.
 _SHARE_OF_MEMORY_FOR_INPUTS = 1 / 4
 
 
 def fits_on_a_worker(cluster: Cluster, values: Iterable[Value]) -> bool:
     """Whether a worker can hold the whole of each partitioned matrix among the values."""
-    needed = sum(each.nbytes for each in set(_partitioned(values)))
+    needed = sum(map(size_of, set(held_on_cluster(values))))
     return not cluster.least_memory or needed <= cluster.least_memory * _SHARE_OF_MEMORY_FOR_INPUTS
-
-
-def _partitioned(values: Iterable[Value]) -> Iterator[Partitioned]:
-    for value in values:
-        if type(value) is ListValue:
-            yield from _partitioned(value.items)
-        elif type(value) in (Partitioned, Turned):
-            yield getattr(value, "original", value)
 
 
 class Crew:
@@ -51,7 +45,8 @@ class Crew:
         self._seats, self._threads_each = seats[:most], max(1, len(seats) // most)
         settings = cluster.worker_settings
         device = "cpu" if settings.device == "cpu" else "auto"
-        self._settings = pickle.dumps(dataclasses.replace(settings, device=device, threads=None))
+        settings = dataclasses.replace(settings, device=device, threads=None)
+        self._terms = cluster.terms._replace(settings=pickle.dumps(settings))
         self._folder = Folder.current(
             is_shared=bool(session.engine.settings.dask.checkpoint_folder)
         )
@@ -95,8 +90,8 @@ class Crew:
                 future.release()
 
     def _submit(self, job: Job, alike: int, lane: int) -> Future:
-        terms = self._settings, self._session.engine.native_mode, self._folder, self._threads_each
-        order = Order(job, self._recorder.texts, *terms, alike)
+        texts = self._recorder.texts
+        order = Order(job, texts, self._terms, self._folder, self._threads_each, alike)
         packed = self._parcels.packed(self._session, order, lane)
         return self._cluster.submit(job.work.__name__.strip("_"), carry_out, [packed], [lane])[0]
 
@@ -112,34 +107,34 @@ class Crew:
 
 
 class ClusterTeam:
-    """A `Team` whose members each stay on one worker, or move to the driver if they must."""
+    """A `Team` whose members each stay on one worker, until its rounds prove quick."""
 
     def __init__(self, session: RunSession, holdings: Sequence[Value]) -> None:
         cluster = session.engine.cluster
         assert cluster is not None
         cluster.refresh()
-        self._session, self._members, self._parcels = session, len(holdings), Parcels()
+        self._session, self._parcels = session, Parcels()
+        self._threads = Threads(session, len(holdings))
         self._crew: Crew | None = None
         if all(fits_on_a_worker(cluster, [each]) for each in holdings):
-            self._crew = Crew(session, self._parcels, self._members)
-        self._jobs_so_far = 0
+            self._crew = Crew(session, self._parcels, len(holdings))
+        self._driver_has_data = not any(held_on_cluster(holdings))
+        self._rounds = 0
 
     def each(self, work: Callable[..., Any], calls: Sequence[Sequence[Any]]) -> list[Any]:
-        jobs, results = jobs_of(self._session, work, calls), []
-        self._jobs_so_far += len(jobs)
-        try:
-            if self._crew is not None:
-                with closing(
-                    self._crew.outcomes(jobs, self._jobs_so_far, keeps_seats=True)
-                ) as each:
-                    results.extend(each)
-        except NeedsDriver as reason:
-            self._session.warn(f"paramserv runs on the driver: {reason}")
-            self._crew = None
-        if rest := jobs[len(results) :]:
-            with closing(Threads(self._session, self._members)) as threads:
-                results.extend(threads.outcomes(rest))
-        return results
+        jobs = jobs_of(self._session, work, calls)
+        results: list[Any] = []
+        if (crew := self._crew) is not None:
+            self._rounds += 1
+            try:
+                results += crew.outcomes(jobs, self._rounds * len(jobs), keeps_seats=True)
+            except NeedsDriver as reason:
+                self._session.warn(f"paramserv runs on the driver: {reason}")
+                self._crew = None
+            if self._driver_has_data and crew.seconds < self._rounds * SECONDS_WORTH_SENDING:
+                self._crew = None
+        return [*results, *self._threads.outcomes(jobs[len(results) :])]
 
     def close(self) -> None:
+        self._threads.close()
         self._parcels.close()

@@ -18,7 +18,6 @@ import numpy as np
 from distributed import get_worker
 
 from ...instructions.blas_threads import limited_blas
-from ...instructions.native.policy import Mode
 from ...lang.errors import DMLError
 from ..control import Stopped
 from ..engine import Engine
@@ -28,6 +27,7 @@ from ..session import RunSession
 from ..threads import Job
 from .parcels import unpacked
 from .texts import Texts, Unanswered
+from .worker import Terms
 
 _MOST_PROGRAMS = 16
 _programs: OrderedDict[tuple[str, Engine], Program] = OrderedDict()
@@ -49,9 +49,7 @@ class Folder(NamedTuple):
 class Order(NamedTuple):
     job: Job
     texts: Texts
-    #: Pickled, which makes them a key.
-    settings: bytes
-    native_mode: Mode
+    terms: Terms
     folder: Folder
     #: The most threads for this job.
     threads: int
@@ -127,7 +125,7 @@ def _report(order: Order) -> Report:
 def _program_for(order: Order) -> Program:
     texts = order.texts
     with _MAKING:
-        engine = _engine_for(order.settings, order.native_mode)
+        engine = _engine_for(order.terms)
         key = texts.identity, engine
         if key not in _programs:
             _programs[key] = Program(engine, texts.main, texts.arguments, texts)
@@ -138,7 +136,7 @@ def _program_for(order: Order) -> Program:
 
 
 @functools.lru_cache(maxsize=4)
-def _engine_for(settings: bytes, native_mode: Mode) -> Engine:
-    engine = Engine(pickle.loads(settings))
-    engine.native_mode = native_mode
+def _engine_for(terms: Terms) -> Engine:
+    engine = Engine(pickle.loads(terms.settings))
+    engine.native_mode = terms.native_mode
     return engine

@@ -6,16 +6,16 @@ import io
 import pickle
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...instructions.sparsity import csr, scipy_sparse, settle
-from ...instructions.values import Matrix, is_sparse
-from ...lang.types import Kind
+from ...instructions.frame import Frame
+from ...instructions.values import ListValue, Matrix, is_sparse
 from .matrices import Partitioned, Turned
 from .texts import Texts
+from .transfers import size_of, stacked
 
 if TYPE_CHECKING:
     from ..session import RunSession
@@ -30,19 +30,23 @@ class Parcels:
 
     A value is known by its identity. That is sound because none is written in place afterwards:
     generated code disowns what a parfor may see, and fused kernels heed weak references.
+    A matrix on a GPU may be, but then its stamp changes.
     """
 
     def __init__(self) -> None:
-        self._copies: dict[int, tuple[weakref.ref[Any], dict[int, Future]]] = {}
+        self._copies: dict[Hashable, tuple[weakref.ref[Any], dict[int, Future]]] = {}
         self._lock = threading.RLock()
 
     def packed(self, session: RunSession, content: Any, lane: int) -> tuple[bytes, list[Future]]:
         """The arguments of `unpacked`, for a task in the lane."""
         apart: list[Future] = []
+        placement = session.engine.placement
 
         class Pickler(pickle.Pickler):
             def persistent_id(_, value: Any) -> int | None:
-                if not _travels_apart(value):
+                if placement is not None and _is_on_device(value):
+                    value = placement.copies.on_device(value)
+                elif not _travels_apart(value):
                     return None
                 apart.append(self._copy(session, value, lane))
                 return len(apart) - 1
@@ -51,7 +55,7 @@ class Parcels:
         return stream.getvalue(), apart
 
     def _copy(self, session: RunSession, value: Any, lane: int) -> Future:
-        cluster, key = session.engine.cluster, id(value)
+        cluster, key = session.engine.cluster, (id(value), getattr(value, "stamp", None))
         assert cluster is not None
         with self._lock:
             if key not in self._copies:
@@ -79,20 +83,15 @@ def unpacked(pickled: bytes, apart: Sequence[Any]) -> Any:
 
 
 def _travels_apart(value: Any) -> bool:
-    if type(value) is np.ndarray:
-        return value.nbytes >= _FEWEST_BYTES_APART
-    if is_sparse(value):
-        return value.data.nbytes + value.indptr.nbytes >= _FEWEST_BYTES_APART
-    if isinstance(value, type):
-        return False
-    is_frame = getattr(value, "dml_kind", None) == Kind.FRAME
-    return is_frame or isinstance(value, Texts | Partitioned | Turned) or _is_on_device(value)
+    if type(value) is np.ndarray or is_sparse(value):
+        return size_of(value) >= _FEWEST_BYTES_APART
+    return isinstance(value, Texts | Frame | Partitioned | Turned)
 
 
 def _is_on_device(value: Any) -> bool:
     from ..placement_copies import MAY_BE_ON_DEVICE
 
-    return type(value) in MAY_BE_ON_DEVICE and not hasattr(value, "items")
+    return type(value) in MAY_BE_ON_DEVICE and type(value) is not ListValue
 
 
 def _first_copy(cluster: Cluster, session: RunSession, value: Any, lane: int) -> list[Future]:
@@ -109,8 +108,5 @@ def _same(session: RunSession, value: Any) -> Any:
 
 
 def _assembled(session: RunSession, blocks: Sequence[Matrix], is_turned: bool) -> Matrix:
-    if any(map(is_sparse, blocks)):
-        whole = settle(scipy_sparse().vstack(list(map(csr, blocks)), format="csr"))
-    else:
-        whole = np.concatenate(blocks)
+    whole = stacked(blocks)
     return session.call("t", whole) if is_turned else whole

@@ -14,6 +14,7 @@ from ...lang import ir
 from ...lang.modules import Definition
 from ..merging import changes
 from ..threads import Job
+from . import crew
 from .crew import Crew, fits_on_a_worker
 from .hosting import NeedsDriver
 from .parcels import Parcels
@@ -23,9 +24,6 @@ if TYPE_CHECKING:
     from ..parfor import Parfor, Runs
     from ..program import Entry, Program
     from ..session import RunSession
-
-# About what it takes to hand the runs of a loop to the workers, and to fetch their results.
-_SECONDS_WORTH_SENDING = 0.05
 
 
 class _Function(NamedTuple):
@@ -96,7 +94,7 @@ class ClusterLoop:
 
     def _is_worth_sending(self, iterations: Sequence[range]) -> bool:
         count = sum(map(len, iterations))
-        return count > 0 and count * self._seconds_an_iteration >= _SECONDS_WORTH_SENDING
+        return count > 0 and count * self._seconds_an_iteration >= crew.SECONDS_WORTH_SENDING
 
     def outcomes(self, runs: Runs, session: RunSession) -> Generator[list[Value], None, None]:
         """As `Runs.on_threads`, but perhaps with `changes` for values."""
@@ -115,13 +113,13 @@ class ClusterLoop:
                         break
         if done == len(parts):
             return
-        crew, sent = Crew(session, session.kept(Parcels), runs.workers), parts[done:]
+        workers, sent = Crew(session, session.kept(Parcels), runs.workers), parts[done:]
         try:
-            with closing(crew.outcomes(self._jobs(runs)[done:], self._runs_so_far)) as outcomes:
+            with closing(workers.outcomes(self._jobs(runs)[done:], self._runs_so_far)) as outcomes:
                 for outcome in outcomes:
                     done += 1
                     yield outcome
-            self._took(crew.seconds, sent)
+            self._took(workers.seconds, sent)
         except NeedsDriver as reason:
             session.warn(f"the parfor at {runs.parfor.loop.span} runs on the driver: {reason}")
             self._needs_driver = True

@@ -13,7 +13,7 @@ import pytest
 import scipy.sparse
 
 import dmlrt
-from dmlrt.runtime.cluster import hosting, parfor
+from dmlrt.runtime.cluster import crew, hosting, parfor
 from support.clusters import on_cluster
 
 NEVER_CUT = "1TB"
@@ -22,7 +22,7 @@ ENDLESS = "R = matrix(0, 4, 1)\nparfor (i in 1:4) {\n while (time() > 0) {}\n R[
 
 @pytest.fixture(autouse=True)
 def every_loop_is_sent(monkeypatch):
-    monkeypatch.setattr(parfor, "_SECONDS_WORTH_SENDING", 0)
+    monkeypatch.setattr(crew, "SECONDS_WORTH_SENDING", 0)
 
 
 @pytest.fixture
@@ -233,14 +233,14 @@ def test_a_loop_that_a_worker_compiles_otherwise_runs_on_the_driver(runtime, mon
 
 
 def test_a_loop_that_proves_quick_stays_on_the_driver(runtime, jobs, monkeypatch):
-    monkeypatch.setattr(parfor, "_SECONDS_WORTH_SENDING", 1000)
+    monkeypatch.setattr(crew, "SECONDS_WORTH_SENDING", 1000)
     script = "R = matrix(0, 4, 1)\nfor (k in 1:20) parfor (i in 1:4) R[i, 1] += k\nprint(sum(R))"
     assert transcript(runtime, script) == ["840.0"]
     assert len(jobs) == 4
 
 
 def test_the_rest_of_a_loop_that_turns_slow_is_sent(runtime, jobs, monkeypatch):
-    monkeypatch.setattr(parfor, "_SECONDS_WORTH_SENDING", 1000)
+    monkeypatch.setattr(crew, "SECONDS_WORTH_SENDING", 1000)
     script = runtime.prepare("parfor (i in 1:4) print(i)")
     script()
     clock = itertools.count(step=1000)

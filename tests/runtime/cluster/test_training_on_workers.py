@@ -4,10 +4,15 @@ import numpy as np
 import pytest
 
 import dmlrt
-from dmlrt.runtime.cluster import hosting, parfor
+from dmlrt.runtime.cluster import crew, hosting
 from support import training
 from support.clusters import on_cluster
-from support.parameter_server import FUNCTIONS, SCHEDULES, by_hand, call, trained
+from support.parameter_server import FUNCTIONS, SCHEDULES, X, Y, by_hand, call, trained
+
+
+@pytest.fixture(autouse=True)
+def all_is_sent(monkeypatch):
+    monkeypatch.setattr(crew, "SECONDS_WORTH_SENDING", 0)
 
 
 @pytest.mark.parametrize("options", SCHEDULES[::4], ids=str)
@@ -18,13 +23,23 @@ def test_paramserv_gives_the_same_model(client, options, partition_above):
 
 
 def test_each_worker_gets_its_own_rows_once(client):
-    X = np.ones((2000, 100))
+    rows = np.ones((2000, 100))
     script = FUNCTIONS + call(k=2, utype="BSP", freq="BATCH", batchsize=400)
     with dmlrt.Runtime(on_cluster(client, "1TB")) as runtime:
-        runtime.run(script, {"X": X, "y": X[:, :1]})
+        runtime.run(script, {"X": rows, "y": rows[:, :1]})
         moved = runtime._engine.cluster.traffic()
-    assert X.nbytes < moved["sent"] < 1.2 * X.nbytes
-    assert moved["between"] < 0.1 * X.nbytes
+    assert rows.nbytes < moved["sent"] < 1.2 * rows.nbytes
+    assert moved["between"] < 0.1 * rows.nbytes
+
+
+def test_quick_rounds_move_to_the_driver(client, monkeypatch):
+    monkeypatch.setattr(crew, "SECONDS_WORTH_SENDING", 1000)
+    script = FUNCTIONS + call(**SCHEDULES[0]) + 'W = as.matrix(model["W"])'
+    with dmlrt.Runtime(on_cluster(client, "1TB")) as runtime:
+        W = runtime.run(script, {"X": X, "y": Y}, ["W"])["W"]
+        tasks = runtime._engine.cluster.traffic()["tasks"]
+    np.testing.assert_allclose(W, by_hand(**SCHEDULES[0]), rtol=1e-12)
+    assert tasks == 3 + 2  # one round, and the script for each worker
 
 
 def test_a_failure_of_a_worker_reads_as_on_one_machine(client):
@@ -41,8 +56,7 @@ def test_a_failure_of_a_worker_reads_as_on_one_machine(client):
     assert reports[0] == reports[1]
 
 
-def test_a_config_trains_and_resumes(client, tmp_path, monkeypatch):
-    monkeypatch.setattr(parfor, "_SECONDS_WORTH_SENDING", 0)
+def test_a_config_trains_and_resumes(client, tmp_path):
     table, runtime = training.fruit(60), {"dask": {"address": client.scheduler.address}}
     hosting._programs.clear()
     dmlrt.train(training.config(), table, out=tmp_path / "alone", progress=False)
