@@ -67,13 +67,15 @@ def reached(
 def work_of_round(loop: ir.Loop) -> int:
     """In scalar statements, of which a call on small matrices is worth many. Inner loops count
     for themselves."""
-    pending, work = [each for block in loop.blocks for each in block.statements], 1
-    for statement in pending:
-        if isinstance(statement, ir.If):
-            pending += statement.blocks[chooses_mask(statement)].statements
-        is_call = isinstance(statement, ir.Apply) and not _is_on_numbers(statement)
-        work += _WORK_OF_CALL if is_call and not is_about_text(statement) else 1
-    return work
+    return 1 + sum(_work(each) for block in loop.blocks for each in block.statements)
+
+
+def _work(statement: ir.Statement) -> int:
+    if isinstance(statement, ir.If):
+        arms = statement.blocks[chooses_mask(statement) :]
+        return 1 + max(sum(map(_work, arm.statements)) for arm in arms)
+    is_call = isinstance(statement, ir.Apply) and not _is_on_numbers(statement)
+    return _WORK_OF_CALL if is_call and not is_about_text(statement) else 1
 
 
 def _qualifies(

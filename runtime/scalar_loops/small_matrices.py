@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...instructions.builtins.random import NO_SEED
 from ...instructions.fused import folds
@@ -104,28 +104,20 @@ class MatrixTranslation(HeldMatrices):
 
     def _random(self, call: ir.Apply, form: ir.Form) -> Cells:
         """One dense block, of which nothing but the seed may be unknown here."""
+        defaults = [ir.literal(each.default) for each in form.signature.parameters]
         *settings, seed = (
-            ir.literal(form.signature.parameter_at(slot).default)
-            if at is None
-            else call.operands[at]
-            for slot, at in enumerate(form.slots)
+            default if at is None else call.operands[at]
+            for default, at in zip(defaults, form.slots, strict=True)
         )
-        match [each.type.constant for each in settings]:
-            case [
-                int(rows),
-                int(cols),
-                int(low) | float(low),
-                int(high) | float(high),
-                1,
-                "uniform",
-                _,
-            ] if 0 < high - low < math.inf:
-                fill, bounds = "fill_uniform", f"{float(low)}, {(float(high) - low) * 2.0**-53}, "
-            case [int(rows), int(cols), _, _, 1, "normal", _]:
-                fill, bounds = "fill_normal", ""
-            case _:
-                raise Untranslatable
-        if max(rows, cols) > BLOCK:
+        constants: list[Any] = [each.type.constant for each in settings]
+        rows, cols, low, high, density, pdf, _ = constants
+        if None in constants or density != 1 or max(rows, cols) > BLOCK:
+            raise Untranslatable
+        if pdf == "uniform" and 0 < (width := float(high) - float(low)) < math.inf:
+            fill, bounds = "fill_uniform", f"{float(low)}, {width * 2.0**-53}, "
+        elif pdf == "normal":
+            fill, bounds = "fill_normal", ""
+        else:
             raise Untranslatable
         made = self._new((int(rows), int(cols)))
         self._emit(f"ints[0] = {self._converted(seed, INT)}")

@@ -132,6 +132,12 @@ def test_single_precision_stays_in_python(entries):
     assert not entries
 
 
+def test_work_in_any_branch_counts(entries):
+    script = "r = X; for (i in 1:n) { if (i < 0) n = 0 else r = (r * 3 + X) %% 7 }"
+    dmlrt.run(script, {"X": X, "n": 9000}, ["r"])
+    assert entries
+
+
 def test_every_run_of_a_script_gives_the_same_bits(entries):
     inputs = {"X": np.random.default_rng(1).random((4000, 9))}
     script = "w = t(X[1, ]); for (i in 1:nrow(X)) w = w + t(X[i, ]) * exp(-as.scalar(X[i, ] %*% w))"
