@@ -81,8 +81,7 @@ class Runtime:
 
     def memory(self) -> MemoryFigures | None:
         """The GPU memory in use and kept, or None on the CPU."""
-        with self._engine.running():
-            return self._engine.gpu.memory_figures() if self._engine.gpu else None
+        return self._engine.memory_figures()
 
     def trim(self) -> None:
         """Give the GPU memory that is kept for reuse back to the driver."""

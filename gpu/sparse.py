@@ -10,6 +10,7 @@ import numpy as np
 from . import reductions, scans
 from .array import DeviceArray
 from .copying import converted, copy, gather
+from .errors import NotCapturable
 from .kernels import Kernel
 from .sorting import COUNT_BELOW, sorted_by_key
 
@@ -188,6 +189,7 @@ class Pattern:
 
     @cached_property
     def rows(self) -> DeviceArray:
+        self._refuse_in_capture()
         count, rows = self.count, self._gpu.empty((self.count,), np.int32)
         self._gpu.kernel(_FIND_ROWS).over(count, rows, self.starts, self.shape[0], count)
         return rows
@@ -215,6 +217,7 @@ class Pattern:
     @cached_property
     def turned(self) -> tuple[Pattern, DeviceArray]:
         """The transpose's pattern, and for each of its cells the number that it has here."""
+        self._refuse_in_capture()
         gpu, count, cols = self._gpu, self.count, self.shape[1]
         keys, numbers = gpu.empty((count,), np.int64), gpu.empty((count,), np.float64)
         gpu.kernel(_NUMBER_CELLS).over(count, keys, numbers, self.columns, count)
@@ -224,6 +227,11 @@ class Pattern:
         arguments = starts, columns, order, keys, numbers, self.rows, cols, count
         gpu.kernel(_TURN_PATTERN).over(max(count, cols + 1), *arguments)
         return Pattern(gpu, self.shape[::-1], starts, columns), order
+
+    def _refuse_in_capture(self) -> None:
+        """What is derived here is kept, and a capture computes nothing."""
+        if self._gpu.capturing:
+            raise NotCapturable("a sparse matrix is new")
 
     def _pieces(self, length: int, dtype: np.dtype[Any]) -> DeviceArray:
         rows, counts = self.shape[0], self._gpu.empty((self.shape[0] + 1, 1), dtype)
@@ -247,10 +255,13 @@ class DeviceSparse:
         self._transpose: DeviceSparse | None = None
 
     def transpose(self, gpu: GPUContext) -> DeviceSparse:
-        if self._transpose is None:
-            pattern, order = self.pattern.turned
-            self._transpose = DeviceSparse(pattern, gather(gpu, self.values, order, None))
-        return self._transpose
+        if self._transpose is not None:
+            return self._transpose
+        pattern, order = self.pattern.turned
+        made = DeviceSparse(pattern, gather(gpu, self.values, order, None))
+        if not gpu.capturing:  # a graph's memory is only lent
+            self._transpose = made
+        return made
 
 
 class Terms(NamedTuple):

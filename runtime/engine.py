@@ -23,6 +23,7 @@ from .statistics import Statistics
 
 if TYPE_CHECKING:
     from ..gpu.context import GPUContext
+    from ..gpu.memory import MemoryFigures
     from ..lang.fusion.targets import Target
     from .cluster.connection import Cluster
     from .cluster.distribution import Distribution
@@ -95,9 +96,17 @@ class Engine:
 
     def running(self) -> AbstractContextManager[None]:
         """Held from taking a run's inputs until its outputs are handed out."""
+        self._require_open()
+        return self._with_resources() if self.placement or self.settings.threads else _NOTHING
+
+    def memory_figures(self) -> MemoryFigures | None:
+        with self._gpu_lock:
+            self._require_open()
+            return self.gpu.memory_figures() if self.gpu else None
+
+    def _require_open(self) -> None:
         if self._closed:
             raise DMLError("this runtime is closed")
-        return self._with_resources() if self.placement or self.settings.threads else _NOTHING
 
     @contextmanager
     def _with_resources(self) -> Iterator[None]:
@@ -123,6 +132,8 @@ class Engine:
 
     def close(self) -> None:
         with self._gpu_lock:
+            if self.placement is not None:
+                self.placement.require_idle()
             self._closed = True
             if self.cluster is not None:
                 self.cluster.close()

@@ -44,6 +44,7 @@ class Placement:
         #: Other libraries' arrays, which must outlive the work that is queued on them.
         self._taken: list[DeviceArray] = []
         self._handed_out: set[int] = set()
+        self._is_running = False
 
     def planned_device(self, record: Builtin, types: Sequence[Type]) -> str:
         kinds = [each.kind for each in types] + list(record.results)
@@ -56,15 +57,24 @@ class Placement:
         """`on_cpu` for matrices on either side, which runs on the GPU where that is chosen."""
         return self._instructions.build(record, site, on_cpu)
 
+    def require_idle(self) -> None:
+        """A run counts on its memory staying where it is, also while it prints."""
+        if self._is_running:
+            message = "a runtime with a GPU cannot be used from within one of its own runs"
+            raise error_at(None, message, "in on_print, use another Runtime")
+
     @contextmanager
     def run_scope(self) -> Iterator[None]:
         """At its end, all device memory that the run took and did not hand out is released."""
+        self.require_idle()
         try:
+            self._is_running = True
             with self._context.scope():
                 yield
         except GPUError as failure:  # of work that was still queued at the end
             raise error_at(None, failure.message, failure.help) from failure
         finally:
+            self._is_running = False
             self.copies.clear()
             self._instructions.end_run()
             self._taken.clear()

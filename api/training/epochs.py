@@ -93,7 +93,8 @@ class Loop:
     def _train_epoch(self, X: Value, Y: Value) -> None:
         functions, batches = self._functions, self._recipe.batches
         while (before := self.latest).batch < batches:
-            last = min(before.batch + self._stretch, batches)
+            stretch = batches if functions.must_not_be_timed else self._stretch
+            last = min(before.batch + stretch, batches)
             started = time.perf_counter()
             state = functions.take(before.weights), functions.take(before.moments), before.total
             place = before.epoch + 1, before.batch + 1, last

@@ -36,6 +36,8 @@ class Functions:
     def __init__(self, program: Program, session: RunSession) -> None:
         self._program, self._engine, self._session = program, program.engine, session
         self.device = "the GPU" if program.engine.gpu else "the CPU"
+        #: A graph may round otherwise, and the length of a call decides which rounds are replayed.
+        self.must_not_be_timed = bool(self._engine.gpu and self._engine.gpu.settings.deterministic)
 
     def compile(self, name: str) -> Entry:
         function = self._program.compiler.modules.main.functions[name]

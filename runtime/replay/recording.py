@@ -14,7 +14,7 @@ from ...gpu.array import DeviceArray
 from ...gpu.context import GPUContext
 from ...gpu.errors import NotCapturable
 from ...gpu.scalars import evaluate, number_in
-from ...instructions.values import ListValue, Value
+from ...instructions.values import ListValue, Value, is_sparse
 from ..lowering import Namespace
 from ..placement_copies import Copies
 from .symbols import (
@@ -225,7 +225,9 @@ class Recorder:
     def _send(self, symbol: Symbol, code: str) -> Symbol:
         value = symbol.value
         if hasattr(value, "shape") and type(value) is not np.ndarray:
-            raise NotCapturable("a sparse matrix changes from round to round")
+            if is_sparse(value):
+                raise NotCapturable("a sparse matrix changes from round to round")
+            raise NotCapturable("it takes a matrix that is on the cluster, or not computed yet")
         key = symbol.name, "" if type(value) is np.ndarray else code
         if key not in self._sent:
             sent = self.gpu.upload(value) if type(value) is np.ndarray else value

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING
@@ -29,8 +30,8 @@ _MOST_TRACES, _MOST_REFUSALS = 24, 3
 # Beyond the first few, so many replayed rounds must have paid for a trace, and for a graph.
 _FREE_TRACES, _ROUNDS_FOR_A_TRACE = 5, 8
 _FREE_GRAPHS, _ROUNDS_FOR_A_GRAPH = 16, 4
-# A loop that only an error would end must come to see that error.
-_ROUNDS_BETWEEN_ALARMS = 4096
+# The host runs no further ahead of the card, so that an alarm, Ctrl-C or a time limit is soon felt.
+_STEPS_BETWEEN_WAITS = 4096
 _UNSTEADY = "its path, its sizes or a number that kernels have built in keep changing"
 
 
@@ -46,6 +47,8 @@ class Replayer:
         self._recordings = self._refusals = 0
         self._plans = Plans(GpuTarget(gpu))
         self._key = object()
+        self._steps_ahead = 0
+        self._sparse_met: list[weakref.ref[Value]] = []
 
     @property
     def has_traces(self) -> bool:
@@ -73,6 +76,8 @@ class Replayer:
             session.kept(_Stores).add(store)
         run = Run(gpu, copies, store, session, carried, captured, self._count_graph)
         by_layout = self._traces.setdefault(run.captured_layout, {})
+        if self._meets_new_sparse(run.captured) and any(by_layout.values()):
+            return False, next(counters), run.layout.nested(run.leaves())
         layout, traces, ended, counter = None, [], True, None
         for counter in counters:
             if session.check:
@@ -86,6 +91,13 @@ class Replayer:
         if len(by_layout) + len(self._traces) > 4 * _MOST_TRACES:
             self._forget_layouts_without_traces()
         return ended, counter, run.layout.nested(run.leaves(to_keep=True))
+
+    def _meets_new_sparse(self, captured: Sequence[Value]) -> bool:
+        """A round of instructions must then derive what products need of it. A capture cannot."""
+        copies, before = self._placement.copies, self._sparse_met
+        sparse = [copies.of(each) or each for each in captured if hasattr(each, "nnz")]
+        self._sparse_met = [*map(weakref.ref, sparse)]
+        return not all(any(met() is each for met in before) for each in sparse)
 
     def _round(
         self, session: RunSession, run: Run, traces: list[Trace], counter: int | None
@@ -101,7 +113,10 @@ class Replayer:
             if fits:
                 site.replayed += 1
                 site.watcher.steps_replayed += len(trace.steps)
-                if not site.replayed % _ROUNDS_BETWEEN_ALARMS:
+                self._steps_ahead += len(trace.steps) + 1
+                if self._steps_ahead >= _STEPS_BETWEEN_WAITS:
+                    self._steps_ahead = 0
+                    self._gpu.synchronize()
                     run.read_alarm()
                 return True
         return False

@@ -52,8 +52,13 @@ class Watcher:
             if not any(map(_may_use_gpu, statements)):
                 return None
             self._sites[key] = HotLoop(self, function, loop)
-            self._sites[key].reason = self._objection or "it has too few rounds"
         return None if self._objection else self._sites[key]
+
+    def forget(self) -> None:
+        """Treat each loop as if it had never run."""
+        self.unrolled.clear()
+        for site in self._sites.values():
+            site.forget()
 
     def explanation(self) -> list[str]:
         """What became of each loop that has run, for `-explain`."""
@@ -65,6 +70,8 @@ class Watcher:
         return ["Graph replay", *dict.fromkeys(lines)] if lines else []
 
     def _fate(self, site: HotLoop) -> str:
+        if self._objection:
+            return f"runs as instructions: {self._objection}"
         if site.replayed:
             text = (
                 f"{count_of(site.replayed, 'round')} replayed by {count_of(site.graphs, 'graph')}"
@@ -100,12 +107,15 @@ class HotLoop:
         self.watcher, self.function, self.loop = watcher, function, loop
         self.carried = ir.made_by(loop) if loop else []
         self.captured = ir.captured(loop) if loop else function.parameters
+        self.forget()
+
+    def forget(self) -> None:
         #: Rounds that were run as instructions, rounds that were replayed, and graphs made.
         self.seen = self.replayed = self.graphs = 0
         #: Why the last round that could not be replayed was not.
-        self.reason = ""
+        self.reason = "it has too few rounds"
         #: How many rounds are seen before the next try, which grows each time that one fails.
-        self.due: float = WARM_UP if isinstance(loop, ir.For) else WARM_UP_IF_OPEN
+        self.due: float = WARM_UP if isinstance(self.loop, ir.For) else WARM_UP_IF_OPEN
         self._pause = 1
         self._replayer: Replayer | None = None
 
@@ -116,6 +126,10 @@ class HotLoop:
         self, session: RunSession, inputs: Sequence[Value], ordinary: Callable[..., T]
     ) -> T | tuple[Value, ...]:
         """The results of an entry point, from a graph or from `ordinary`."""
+        if self.watcher.gpu.settings.deterministic:
+            # A graph may round otherwise, so earlier runs must not decide what is replayed.
+            self.watcher.forget()
+            return ordinary(session, inputs)
         if self.seen >= self.due and self._replayer is not None:
             done, _, results = self.replay(session, iter([None]), [], inputs)
             if done:

@@ -1,5 +1,7 @@
 """Loops give the same with graphs as without, on a fake GPU that reorders what it may."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy.sparse import random_array
@@ -79,6 +81,15 @@ LOOPS = {
           r = r + 1 / s }""",
     "a sparse matrix and a number": """w = t(colSums(S)); k = sum(X) / 99
         for (i in 1:20) w = w / 2 + t(S * k) %*% (S %*% w) / 9""",
+    "sparse cells that change between two runs": """w = t(colSums(S)); for (e in 1:3) {
+        T = S * (e + sum(w) / 1e9); for (i in 1:15) w = t(T) %*% (T %*% w) / (9 * e * e + i) }""",
+    "a sparse pattern that changes between two runs": """w = t(colSums(S)); for (e in 1:5) {
+        T = roll(S, e); for (i in 1:14) w = t(T) %*% (T %*% w) / (9 + i) }""",
+    "the best so far": """best = w; least = 1e9; for (i in 1:30) { before = w; w = w + sin(i)
+        if (sum(w ^ 2) < least) { least = sum(w ^ 2); best = w }
+        w[1, 1] = 3; s = s + sum(before - w) }; w = cbind(w, best, before)""",
+    "a name and a type that change late": """P = list(a=w, b=2 * w); for (i in 1:30) {
+        s = ifelse(i > 27, 2.5, 2); w = w / s + as.matrix(P[ifelse(i > 24, "a", "b")]) }""",
     "a test on the device": "while (sum(w) < 1e6) { w = w * 1.2 + 0.1; s = s + 1 }",
     "a flag": "on = TRUE; while (on) { w = w * 1.2 + 0.1; on = max(w) < 1e6; s = s + 1 }",
     "a branch on the device": """for (i in 1:30) {
@@ -115,6 +126,10 @@ LOOPS = {
 
 def run_loop(loop, **settings):
     return agreed_outcome(PRELUDE + loop, INPUTS, ["w", "s"], **settings)
+
+
+def runtime_with(**settings):
+    return dmlrt.Runtime(dmlrt.Config.from_dict({"device": "gpu", "gpu.force": True, **settings}))
 
 
 @pytest.fixture(autouse=True)
@@ -161,7 +176,7 @@ def test_placement_by_cost_replays_large_work_and_leaves_small_work_on_the_host(
     ],
 )
 def test_an_error_keeps_its_place_and_its_order_among_prints(any_gpu, monkeypatch, loop):
-    monkeypatch.setattr("dmlrt.runtime.replay.replayer._ROUNDS_BETWEEN_ALARMS", 32)
+    monkeypatch.setattr("dmlrt.runtime.replay.replayer._STEPS_BETWEEN_WAITS", 128)
     got = run_loop(loop)
     assert got.error is not None
     assert got.replays >= 8, got.explanation
@@ -260,7 +275,7 @@ def test_graphs_are_made_again_when_memory_that_they_use_has_gone(fake, limit):
 
 
 def test_a_loop_leaves_no_memory_behind(any_gpu):
-    with dmlrt.Runtime(dmlrt.Config.from_dict({"device": "gpu", "gpu.force": True})) as runtime:
+    with runtime_with() as runtime:
         runtime.run(PRELUDE + LOOPS["scalars that change"], INPUTS, ["w"])
         assert runtime._engine.gpu.memory.counts["replays"]
         assert runtime.memory().live == 0
@@ -268,8 +283,7 @@ def test_a_loop_leaves_no_memory_behind(any_gpu):
 
 def test_a_prepared_script_is_replayed_on_new_inputs_and_gives_its_memory_up(any_gpu):
     script = "P = exp(X %*% W * scale); P = P / rowSums(P); best = max(P); print(nrow(X))"
-    config = dmlrt.Config.from_dict({"device": "gpu", "gpu.force": True})
-    with dmlrt.Runtime(config) as runtime:
+    with runtime_with() as runtime:
         score, found = runtime.prepare(script, ["X", "W", "scale"], ["P", "best"]), []
         W = RNG.random((4, 3))
         for call in range(40):
@@ -286,13 +300,66 @@ def test_a_prepared_script_is_replayed_on_new_inputs_and_gives_its_memory_up(any
         assert_same(results, dmlrt.run(script, given, ["P", "best"]))
 
 
+def test_a_prepared_script_follows_a_sparse_input_that_is_changed_in_place(any_gpu):
+    S, v = INPUTS["S"].copy(), RNG.random((300, 1))
+    with runtime_with() as runtime:
+        script = runtime.prepare("P = t(S * 2) %*% v2 + t(S) %*% v2", ["S", "v2"], ["P"])
+        for _ in range(20):
+            S.data += 1
+            assert_same(script(S=S, v2=S @ v)["P"], 3 * S.T @ (S @ v))
+
+
+def test_equal_calls_replay_the_same_rounds_if_results_must_repeat(any_gpu):
+    loop = "for (i in 1:20) w = w / sum(exp(w)) ^ 0.3 + i"
+    with runtime_with(**{"gpu.deterministic": True}) as runtime:
+        script = runtime.prepare(PRELUDE + loop, INPUTS, ["w"])
+        assert len({script(**INPUTS)["w"].tobytes() for _ in range(12)}) == 1
+        assert runtime._engine.gpu.memory.counts["replays"] == 12 * 18
+
+
+def test_the_host_runs_only_so_far_ahead(fake, monkeypatch):
+    def waits(steps):
+        monkeypatch.setattr("dmlrt.runtime.replay.replayer._STEPS_BETWEEN_WAITS", steps)
+        fake.calls.clear()
+        outcome(PRELUDE + "for (i in 1:42) w = w * i", INPUTS, ["w"])
+        return fake.calls["cuStreamSynchronize"]
+
+    assert waits(20) - waits(1000) == 4
+
+
+@pytest.mark.parametrize("use", ["trim", "close", "run"])
+def test_printing_cannot_take_a_graphs_memory_away(fake, use):
+    script = PRELUDE + "for (i in 1:20) { w = w / 2 + i; print(i) }"
+    with runtime_with() as runtime:
+        intrude = partial(getattr(runtime, use), *["x = 1"] * (use == "run"))
+        with (
+            dmlrt.Control(on_print=lambda line: line == "9" and intrude()),
+            pytest.raises(dmlrt.DMLError, match="from within one of its own runs"),
+        ):
+            runtime.run(script, INPUTS, ["w"])
+        live = []
+        with dmlrt.Control(on_print=lambda _: live.append(runtime.memory().live)):
+            got = runtime.run(script, INPUTS, ["w"])
+    assert min(live) > 0
+    assert_same(got, outcome(script, INPUTS, ["w"], **{"gpu.graphs": False}).results)
+
+
+def test_cancelling_ends_a_replayed_loop(any_gpu):
+    with runtime_with() as runtime:
+        control = dmlrt.Control(on_print=lambda _: control.cancel())
+        loop = "while (TRUE) { w = w / 2 + 1; s = s + 1; if (s == 40) print(s) }"
+        with control, pytest.raises(dmlrt.Cancelled):
+            runtime.run(PRELUDE + loop, INPUTS, ["w"])
+        assert runtime._engine.gpu.memory.counts["replays"] > 20
+        assert runtime.memory().live == 0
+
+
 def test_a_failing_call_of_the_driver_gives_the_right_result_or_an_error_and_leaks_nothing(fake):
     script = PRELUDE + "for (i in 1:14) { w = w / i + sum(w); if (i == 9) print(sum(w)) }"
     want = outcome(script, INPUTS, ["w"])
-    config = dmlrt.Config.from_dict({"device": "gpu", "gpu.force": True})
     total = fake.calls.total()
     for number in range(1, total, 7):
-        with dmlrt.Runtime(config) as runtime:
+        with runtime_with() as runtime:
             fake.fail_call(number)
             try:
                 assert_same(runtime.run(script, INPUTS, ["w"]), want.results)
