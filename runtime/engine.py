@@ -82,11 +82,12 @@ class Engine:
 
     def fusion_target(self, operands: Sequence[Any]) -> Target | None:
         """The device that is to run a region on operands like these."""
-        if self.distribution is not None and self.distribution.holds_any(operands):
-            return self.distribution.fusion_target(self._host_target())
-        if self.placement is not None:
-            return self.placement.fusion.target_for(operands, self._host_target)
-        return self._host_target()
+        distribution = self.distribution
+        if self.placement is None or (distribution and distribution.holds_any(operands)):
+            target = self._host_target()
+        else:
+            target = self.placement.fusion.target_for(operands, self._host_target)
+        return distribution.fusion_target(target) if distribution else target
 
     def _host_target(self) -> Target:
         from ..instructions.fused.target import HostTarget

@@ -88,7 +88,7 @@ class Program:
         self._generated: dict[str, Generated] = {}
         self._known: dict[Any, Any] = {}
         self._lock = threading.RLock()
-        self.watcher = None if engine.gpu is None else Watcher(self, engine.gpu)
+        self.watcher = Watcher(self, engine.gpu) if engine.gpu and not engine.cluster else None
 
     def once(self, key: Any, make: Callable[[], T]) -> T:
         if key not in self._known:

@@ -102,6 +102,8 @@ class RunSession:
         return ClusterTeam(self, holdings)
 
     def on_host(self, value: Any) -> Any:
+        if self.engine.distribution is not None:
+            value = self.engine.distribution.to_driver(value)
         return self.engine.placement.to_host(value) if self.engine.placement else value
 
     def require_io(self, action: str) -> None:

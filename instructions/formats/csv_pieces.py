@@ -32,6 +32,7 @@ class _Piece(NamedTuple):
 
 
 def read_in_pieces(source: Source, readers: Readers) -> Matrix | None:
+    source.parts = [part for part in source.parts if part.start(1)] or source.parts
     if source.wants_frame or any(wide_encoding(part.start(4)) for part in source.parts):
         return None
     if "\n".encode(source.options.encoding or "ascii") != b"\n":

@@ -66,9 +66,9 @@ class Distribution:
                 return on_driver(session, *arguments)
             work = Work(session, self._transfers, record.name)
             result = rule.run(work, record, *arguments) if rule else NotImplemented
-            if result is NotImplemented and held is None:
-                return on_driver(session, *arguments)
             if result is NotImplemented:
+                if held is None:
+                    return on_driver(session, *arguments)
                 self._note("collected", record.name, held.shape)
                 return on_driver(session, *self._collected(work, record, arguments))
             if (shown := held or next(held_on_cluster([result]), None)) is not None:
@@ -86,8 +86,8 @@ class Distribution:
             local[2] = False  # the driver's copy is not owned: views of it may live on
         return local
 
-    def fusion_target(self, host: Target) -> Target:
-        return ClusterTarget(self._perform, host)
+    def fusion_target(self, local: Target) -> Target:
+        return ClusterTarget(self._perform, local)
 
     def _perform(
         self, session: RunSession, name: str, shape: Shape, run: Callable[..., Any]

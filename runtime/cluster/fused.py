@@ -28,19 +28,20 @@ Performer = Callable[[Any, str, Shape, Callable[[Work], Any]], Any]
 
 
 class ClusterTarget:
-    """It groups calls as the host does, and leaves those on local matrices to the host."""
+    """It groups calls as the driver's own target does, and leaves those on local matrices to it."""
 
     most_groups = 1
 
-    def __init__(self, perform: Performer, host: Target) -> None:
-        self._perform, self._host = perform, host
-        self.accepts = host.accepts
+    def __init__(self, perform: Performer, local: Target) -> None:
+        self._perform, self._local = perform, local
+        self.accepts = local.accepts
 
     def kernel(self, groups: Sequence[Group]) -> FusedKernel | None:
         (group,) = groups
         cut, whole = _inputs_by_use(group)
-        on_host = self._host.kernel(groups)
-        return on_host if cut & whole else _ClusterKernel(group, cut, self._perform, on_host)
+        # If a matrix is needed both ways, the calls run one by one.
+        cut = set() if cut & whole else cut
+        return _ClusterKernel(group, cut, self._perform, self._local.kernel(groups))
 
 
 def _inputs_by_use(group: Group) -> tuple[set[int], set[int]]:
@@ -60,9 +61,9 @@ def _inputs_by_use(group: Group) -> tuple[set[int], set[int]]:
 
 class _ClusterKernel:
     def __init__(
-        self, group: Group, cut: set[int], perform: Performer, on_host: FusedKernel | None
+        self, group: Group, cut: set[int], perform: Performer, on_driver: FusedKernel | None
     ) -> None:
-        self._group, self._cut, self._perform, self._on_host = group, cut, perform, on_host
+        self._group, self._cut, self._perform, self._on_driver = group, cut, perform, on_driver
         names = list(dict.fromkeys(node.builtin.name for node in group.nodes))
         self._name = names[0] if len(group.nodes) == 1 else f"fused {' '.join(names)}"
         self._outputs = [group.nodes[place - len(group.inputs)] for place in group.outputs]
@@ -71,14 +72,14 @@ class _ClusterKernel:
         self._recipe = pickle.dumps((group._replace(nodes=nodes), cut))
 
     def __call__(self, session: Any, operands: list[Any]) -> Any:
+        if ON_CLUSTER.isdisjoint(map(type, operands)):
+            return NotImplemented if self._on_driver is None else self._on_driver(session, operands)
         tall = [operands[place] for place in sorted(self._cut)]
         lead = largest_partitioned(tall)
-        if lead is not None and Turned not in map(type, tall):
-            run = functools.partial(self._on_blocks, operands, lead)
-            return self._perform(session, self._name, lead.shape, run)
-        if self._on_host is None or not ON_CLUSTER.isdisjoint(map(type, operands)):
+        if lead is None or Turned in map(type, tall):
             return NotImplemented
-        return self._on_host(session, operands)
+        run = functools.partial(self._on_blocks, operands, lead)
+        return self._perform(session, self._name, lead.shape, run)
 
     def _on_blocks(self, operands: list[Any], lead: Any, work: Work) -> list[Any]:
         tall = [cast(Shape, node.shape) for node in self._outputs if not node.role.spans_rows]

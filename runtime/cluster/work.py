@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -154,4 +154,4 @@ def _own(result: Any) -> Any:
     """What came over the network may be read-only, or out of alignment."""
     if type(result) is tuple:
         return tuple(map(_own, result))
-    return np.require(cast(Any, result), None, "OAW") if type(result) is np.ndarray else result
+    return np.require(result, None, ["O", "A", "W"]) if type(result) is np.ndarray else result

@@ -49,16 +49,18 @@ def cell_by_cell(work: Work, record: Builtin, *arguments: Any) -> Matrix:
     shape = _shape(record, arguments)
     is_tall = [getattr(X, "shape", (0,))[0] == shape[0] for X in arguments]
     lead = largest_partitioned(X for X, tall in zip(arguments, is_tall, strict=True) if tall)
-    if lead is not None:
-        given = [Rows(X) if tall else X for X, tall in zip(arguments, is_tall, strict=True)]
-        layout = layout_to_make(work, lead, shape[1])
-        if layout is not lead.layout and _top_is_sparse(work, record, shape, given):
-            layout = lead.layout
-        return _by_rows(work, record, layout, shape[1], *given)
-    if not any(type(X) is Turned and X.shape == shape for X in arguments):
+    if any(
+        type(X) is Turned and X.shape == shape and size_of(X) > size_of(lead) for X in arguments
+    ):
+        turned = [work.session.call("t", X) if hasattr(X, "shape") else X for X in arguments]
+        return Turned(cell_by_cell(work, record, *turned))
+    if lead is None:
         return NotImplemented
-    turned = [work.session.call("t", X) if hasattr(X, "shape") else X for X in arguments]
-    return Turned(cell_by_cell(work, record, *turned))
+    given = [Rows(X) if tall else X for X, tall in zip(arguments, is_tall, strict=True)]
+    layout = layout_to_make(work, lead, shape[1])
+    if layout is not lead.layout and _top_is_sparse(work, record, shape, given):
+        layout = lead.layout
+    return _by_rows(work, record, layout, shape[1], *given)
 
 
 def _top_is_sparse(work: Work, record: Builtin, shape: Shape, arguments: list[Any]) -> bool:

@@ -14,7 +14,7 @@ from ....instructions.session import Session
 from ....instructions.sparsity import dense, settle
 from ....instructions.values import Dense, ListValue, Matrix
 from ..blocks import run_builtin
-from ..matrices import Layout, Partitioned, Turned
+from ..matrices import ON_CLUSTER, Layout, Partitioned, Turned
 from ..transfers import size_of, stacked
 from ..work import Each, Rows, Work
 from . import rule
@@ -44,16 +44,16 @@ def _band(X: Partitioned, rows: slice) -> tuple[list[int], Layout, list[tuple[in
 
 @rule("[](matrix")
 def part(work: Work, record: Builtin, X: Matrix, rows: Index, cols: Index) -> Matrix:
+    if type(X) not in ON_CLUSTER:
+        return NotImplemented
+    rows, cols = _on_driver(work, rows), _on_driver(work, cols)
+    chosen, _ = select(rows, X.shape[0], "row"), select(cols, X.shape[1], "column")
     if type(X) is Turned:
         turned = part(work, record, X.original, cols, rows)
         return turned if turned is NotImplemented else work.session.call("t", turned)
-    if type(X) is not Partitioned:
-        return NotImplemented
-    rows, cols = _on_driver(work, rows), _on_driver(work, cols)
-    chosen, (height, width) = select(rows, X.shape[0], "row"), selected_shape(X, rows, cols)
+    height, width = selected_shape(X, rows, cols)
     keeps_rows = isinstance(chosen, slice) and height == X.shape[0]
     if not height * width:
-        select(cols, X.shape[1], "column")
         return np.zeros((height, width), work.session.dtype)
     if not keeps_rows and not _is_large(work, X):
         return NotImplemented
