@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from dmlrt.instructions.values import Value, kind_of
@@ -59,7 +61,8 @@ class Workspace:
                         n: engine.placement.to_host(known[n]) for n in {*given, *results} & {*known}
                     }
             except BaseException:
-                self._share(*earlier)
+                self.functions, self.sourced = earlier
+                _share(self._modules, *earlier)
                 raise
         self.variables = known
         self._modules = list({each.module: None for each in self.functions.values()})
@@ -79,24 +82,37 @@ class Workspace:
     def _compiled_as(
         self, source: Source, script: syntax.Script, read: Mapping[str, Value]
     ) -> tuple[Program, Entry, list[str]]:
-        program = Program(
-            self.engine, Found(source.name, source, lambda _: script), self._arguments
-        )
+        found = Found(source.name, source, partial(_already_parsed, script))
+        program = Program(self.engine, found, self._arguments)
         main = program.compiler.modules.main
+        join = partial(_join, [*self._modules], self.functions, self.sourced)
+        if program.recorder is not None:
+            program.recorder.texts = replace(program.recorder.texts, join=join)
+        join(main)
         self._modules.append(main)
-        self._share(self.functions | main.functions, self.sourced | main.imported)
+        self.functions, self.sourced = main.functions, main.imported
         assigned = list(_assigned(script.statements))
         kinds = {name: kind_of(value) for name, value in read.items()}
         return program, program.script(kinds, assigned, optional=True), assigned
 
-    def _share(self, functions: dict[str, Definition], sourced: dict[str, Module]) -> None:
-        """All pieces see the latest functions, so a new definition reaches its earlier callers."""
-        self.functions, self.sourced = functions, sourced
-        imports = {
-            prefix: syntax.Import(0, 0, each.key, prefix) for prefix, each in sourced.items()
-        }
-        for module in self._modules:
-            module.functions, module.imported, module.imports = functions, sourced, imports
+
+def _already_parsed(script: syntax.Script, source: Source) -> syntax.Script:
+    return script
+
+
+def _join(
+    earlier: list[Module], functions: dict[str, Definition], sourced: dict[str, Module], new: Module
+) -> None:
+    _share([*earlier, new], functions | new.functions, sourced | new.imported)
+
+
+def _share(
+    modules: list[Module], functions: dict[str, Definition], sourced: dict[str, Module]
+) -> None:
+    """All pieces see the latest functions, so a new definition reaches its earlier callers."""
+    imports = {prefix: syntax.Import(0, 0, each.key, prefix) for prefix, each in sourced.items()}
+    for module in modules:
+        module.functions, module.imported, module.imports = functions, sourced, imports
 
 
 def _output(variables: Mapping[str, Value], name: str) -> Value:

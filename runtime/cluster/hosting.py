@@ -128,7 +128,9 @@ def _program_for(order: Order) -> Program:
         engine = _engine_for(order.terms)
         key = texts.identity, engine
         if key not in _programs:
-            _programs[key] = Program(engine, texts.main, texts.arguments, texts)
+            _programs[key] = program = Program(engine, texts.main, texts.arguments, texts)
+            if texts.join is not None:
+                texts.join(program.compiler.modules.main)
             if len(_programs) > _MOST_PROGRAMS:
                 _programs.popitem(last=False)
         _programs.move_to_end(key)

@@ -59,7 +59,11 @@ class Address(NamedTuple):
         (first, *rest), modules = self.arguments, program.compiler.modules
         if isinstance(first, _Function):
             assert isinstance(modules.finder, Texts)
-            first = modules.load(modules.finder.file(first.file)).functions[first.name]
+            # That of a notebook's earlier piece has no file, but the main one sees it.
+            file = modules.finder.file(first.file)
+            first = (modules.load(file) if file else modules.main).functions.get(first.name)
+            if first is None:
+                raise NeedsDriver("a worker cannot find its function")
         loops = _parfors_from(program, getattr(program, self.method)(first, *rest))
         for loop in loops[self.position : self.position + 1]:
             if fingerprint(program.parfors[loop].function) == self.fingerprint:

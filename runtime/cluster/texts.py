@@ -9,13 +9,13 @@ from __future__ import annotations
 import hashlib
 import threading
 import uuid
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from ...lang import ir
 from ...lang.errors import Fault
-from ...lang.modules import Finder, Found
+from ...lang.modules import Finder, Found, Module
 from ...lang.types import Scalar
 
 #: The name of a method of `Finder`, and its arguments.
@@ -58,15 +58,17 @@ class Texts(_Answering):
     answers: Mapping[Question, Any]
     #: The same in every copy.
     identity: str
+    #: What adds the functions of a notebook's earlier pieces to the main file.
+    join: Callable[[Module], None] | None = None
 
     def answer(self, question: Question) -> Any:
         if question not in self.answers:
             raise Unanswered(question)
         return self.answers[question]
 
-    def file(self, key: str) -> Found:
+    def file(self, key: str) -> Found | None:
         files = (self.main, *self.answers.values())
-        return next(each for each in files if isinstance(each, Found) and each.key == key)
+        return next((each for each in files if isinstance(each, Found) and each.key == key), None)
 
 
 class Recorder(_Answering):
@@ -84,7 +86,7 @@ class Recorder(_Answering):
                 except Fault as fault:
                     answer = Fault(fault.message, fault.help)
                 answers = {**old.answers, question: answer}
-                self.texts = Texts(old.main, old.arguments, answers, uuid.uuid4().hex)
+                self.texts = replace(old, answers=answers, identity=uuid.uuid4().hex)
             return self.texts.answers[question]
 
 

@@ -13,7 +13,9 @@ import pytest
 import scipy.sparse
 
 import dmlrt
+from dmlrt.lang.errors import Source
 from dmlrt.runtime.cluster import crew, hosting, parfor
+from dmlrt.workspace import Workspace
 from support.clusters import on_cluster
 
 NEVER_CUT = "1TB"
@@ -224,6 +226,20 @@ def test_files_are_those_of_the_driver(runtime, tmp_path, monkeypatch, capsys, i
     assert transcript(runtime, script) == list("123456")
     assert [float((tmp_path / f"{i}.csv").read_text()) for i in range(3, 7)] == [3, 4, 5, 6]
     assert ("runs on the driver: it uses files" in capsys.readouterr().err) != is_shared
+
+
+def test_a_notebook_sends_the_latest_functions_of_its_earlier_pieces(runtime, jobs, capsys):
+    workspace = Workspace(runtime._engine)
+    pieces = [
+        "f = function(int i) return (int r) { r = i }",
+        "g = function(int n) return (int r) { r = 0; parfor (i in 1:n) print(f(i)) }",
+        "f = function(int i) return (int r) { r = 10 * i }",
+        'r = g(2); r = eval(ifelse(time() > 0, "g", "f"), 2)',
+    ]
+    for number, text in enumerate(pieces):
+        workspace.run(Source(f"<{number}>", text))
+    assert capsys.readouterr() == ("10\n20\n" * 2, "")
+    assert len(jobs) == 4
 
 
 def test_a_loop_that_a_worker_compiles_otherwise_runs_on_the_driver(runtime, monkeypatch, capsys):
