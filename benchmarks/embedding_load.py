@@ -43,20 +43,20 @@ def prepared(runtime):
 
 
 def watch(title, part, on_gpu):
+    if on_gpu:
+        import cupy
     started, host, device = time.perf_counter(), [], []
     for _ in range(PARTS):
         part()
         gc.collect()
         if on_gpu:
-            import cupy
-
             free, total = cupy.cuda.runtime.memGetInfo()
             device.append((total - free) / 2**20)
         pages = int(Path("/proc/self/statm").read_text().split()[1])
         host.append(pages * resource.getpagesize() / 2**20)
     print(f"{title}, in {time.perf_counter() - started:.1f} s")
     for place, figures in (("host", host), ("device", device))[: 1 + on_gpu]:
-        print(f"  {place} MiB:", *(f"{each:.1f}" for each in figures))
+        print(f"  {place} MiB:", *(f"{each:.1f}" for each in figures), flush=True)
 
 
 def main():

@@ -7,6 +7,7 @@ from random weights of their own. The first run of each warms its caches, and th
 figure. It exits with status 1 unless both reach 90% on the held-out digits.
 """
 
+import os
 import re
 import subprocess
 import sys
@@ -24,6 +25,7 @@ def timed(*words):
 
 
 def main():
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or Python's own cache would stay cold
     data = sys.argv[1] if sys.argv[1:] else digits_file()
     commands = {
         "dmlrt": ["-m", "dmlrt", "example", "lstm_digits", "-gpu", "-nvargs", f"data={data}"],

@@ -21,7 +21,7 @@ import tempfile
 import tomllib
 import traceback
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, wait
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from itertools import product
 from pathlib import Path
 
@@ -73,16 +73,36 @@ def or_failure(run, *arguments):
         return Timing(math.nan, math.nan, math.nan)
 
 
-def measure(cases, peers, settings):
-    """For each case, its timings by side."""
+def in_process(process, *call):
+    return process.submit(*call).result()
+
+
+def shut_down(pools):
+    with ThreadPoolExecutor(len(pools) or 1) as threads:  # each takes seconds to end
+        threads.map(ProcessPoolExecutor.shutdown, pools)
+
+
+@contextmanager
+def measured(cases, peers, settings):
+    """Gives each case with its timings by side, as they are taken."""
     with ExitStack() as stack:
+        pools = []
 
         def processes(count):
-            spawn = multiprocessing.get_context("spawn")
-            return stack.enter_context(ProcessPoolExecutor(count, spawn))
+            pools.append(ProcessPoolExecutor(count, multiprocessing.get_context("spawn")))
+            return pools[-1]
+
+        def timings_of(case):
+            or_failure(in_dml, *case, settings, 1)  # chooses algorithms, which takes memory
+            timings = {"dmlrt": or_failure(in_dml, *case, settings)}
+            for peer in peers:
+                if process := compilers.get(case) if peer == "compiled" else torch:
+                    timings[peer] = or_failure(in_process, process, in_torch, *case, peer)
+            return timings
 
         # Choices that are timed on a busy card must not be remembered, so the cache is our own.
         cache = os.environ["XDG_CACHE_HOME"] = stack.enter_context(tempfile.TemporaryDirectory())
+        stack.callback(shut_down, pools)
         os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # the processes use all cores already
         torch, title = processes(1), None
         compilers = {
@@ -96,16 +116,8 @@ def measure(cases, peers, settings):
         wait(jobs)  # what has failed will fail again, in its turn
         ours.shutdown()
         shutil.rmtree(Path(cache, "dmlrt", "timings"), ignore_errors=True)
-        print(title.result() if title else "no peers")
-        for case in cases:
-            or_failure(in_dml, *case, settings, 1)  # chooses algorithms, which takes memory
-            timings = {"dmlrt": or_failure(in_dml, *case, settings)}
-            for peer in peers:
-                if process := compilers.get(case) if peer == "compiled" else torch:
-                    timings[peer] = or_failure(process.submit(in_torch, *case, peer).result)
-            yield case, timings
-        with ThreadPoolExecutor(len(compilers) + 1) as threads:  # each takes seconds to end
-            threads.map(ProcessPoolExecutor.shutdown, [torch, *compilers.values()])
+        print(title.result() if title else "no peers", flush=True)
+        yield ((case, timings_of(case)) for case in cases)
 
 
 def report(results):
@@ -133,7 +145,7 @@ def report(results):
         if each and not math.isnan(sum(each)):
             mean = statistics.geometric_mean(each)
             print(f"double and single against {peer}: {mean:.2f}x on geometric average, ", end="")
-            print(f"{min(each):.2f}x at least")
+            print(f"{min(each):.2f}x at least", flush=True)
     return passed
 
 
@@ -149,7 +161,8 @@ def main():
         parser.error(f"there is no model {', '.join(sorted(unknown))}")
     cases = list(product(options.models or MODELS, options.precisions))
     settings = tomllib.loads("\n".join(options.set))
-    return 0 if report(measure(cases, options.peers, settings)) else 1
+    with measured(cases, options.peers, settings) as results:
+        return 0 if report(results) else 1
 
 
 if __name__ == "__main__":

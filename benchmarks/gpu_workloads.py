@@ -187,13 +187,13 @@ def main():
     if unknown := set(options.names) - set(WORKLOADS):
         parser.error(f"there is no workload {', '.join(sorted(unknown))}")
     bandwidth, agree = copy_bandwidth(), True
+    print(f"a copy on the card moves {bandwidth / 1e9:.0f} GB/s")
     print(
         f"{'':<11}{'an iteration, ms':>25}{'':>8}{'all iterations, s':>33}",
         f"{'':<11}{'dmlrt':>15}{'CuPy':>10}{'ratio':>8}"
         f"{'dmlrt, making the data':>25}{'CuPy':>8}{'difference':>12}",
         sep="\n",
     )
-    notes = [f"a copy on the card moves {bandwidth / 1e9:.0f} GB/s"]
     for name in options.names or WORKLOADS:
         workload = WORKLOADS[name]
         (first, count), *_ = workload.sizes.items()
@@ -208,8 +208,9 @@ def main():
         )
         if name == "linreg_cg":
             rate = 8 * sizes["rows"] * sizes["cols"] / each
-            notes.append(f"{name} reads X at {rate / 1e9:.0f} GB/s, {rate / bandwidth:.0%} of that")
-    print("\n".join(notes))
+            print(
+                f"  reads X at {rate / 1e9:.0f} GB/s, {rate / bandwidth:.0%} of a copy", flush=True
+            )
     return 0 if agree else 1
 
 
