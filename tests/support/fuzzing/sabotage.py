@@ -32,11 +32,11 @@ def _always_runs(motion, loop):
 
 #: What to replace, by what, and a seed whose program shows it.
 SABOTAGE = {
-    "hoist from loops that never run": (invariants._Motion, "_first_test", _always_runs, 1),
+    "hoist from loops that never run": (invariants._Motion, "_first_test", _always_runs, 217),
     "hoist ahead of prints": (invariants, "leaves_trace", lambda _: False, 44),
     "drop dead code that fails": (dead_code, "risk_of", _never_fails, 11),
     "confuse constants": (common._Sharing, "_key", _key_by_equality, 114),
-    "skip conversions": (folding._Folder, "_fit", _drop_conversion, 54),
-    "mask sums": (product_rewrites, "_mask_of", _any_operand_masks, 51),
+    "skip conversions": (folding._Folder, "_fit", _drop_conversion, 69),
+    "mask sums": (product_rewrites, "_mask_of", _any_operand_masks, 108),
     "write to shared memory": (Ownership, "exposed_by", lambda *_: [], 36),
 }
