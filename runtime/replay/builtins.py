@@ -94,7 +94,7 @@ class Builtins:
             return after
         if type(after) is type(before) and parameter.converts_to != "ints":
             return operand
-        if not is_named(operand) and type(after) in (float, bool):
+        if not is_early(operand) and operand.is_on_device and type(after) in (float, bool):
             expression = "a" if type(after) is float else "a != 0"
             return self._recorder.formula(after, expression, [operand])
         return self._recorder.compute(after, "{0}({1})", parameter.convert, operand)
@@ -123,17 +123,21 @@ class Builtins:
         """Arithmetic on numbers that the device has stays there, if it gives no int and no text."""
         values = list(map(value_of, arguments))
         expression = _formulas().get((record.name, len(arguments)))
-        if (
+        if not (
             expression
-            and not all(map(is_named, arguments))
+            and not all(map(is_early, arguments))
             and all(type(each) in (float, int, bool) for each in values)
             and all(is_early(each) or each.is_on_device for each in arguments)
-            and (record.name != "ifelse" or type(values[1]) is type(values[2]))
         ):
-            value = on_host(record, site)(self._session, *values)
-            if type(value) in (float, bool):
-                return [self._recorder.formula(value, expression, arguments)]
-        return self._on_host(record, site, arguments)
+            return self._on_host(record, site, arguments)
+        value = on_host(record, site)(self._session, *values)
+        is_choice = record.name == "ifelse"
+        if type(value) in (float, bool) and not (is_choice and len({*map(type, values[1:])}) > 1):
+            return [self._recorder.formula(value, expression, arguments)]
+        [made] = self._on_host(record, site, arguments)
+        if is_choice:  # the host finds its type, and the device has it as a double
+            made.formula = self._recorder.formula(value, expression, arguments).formula
+        return [made]
 
     def _on_host(self, record: Builtin, site: Site, arguments: list[Traced]) -> Sequence[Traced]:
         instruction = on_host(record, site)

@@ -90,6 +90,11 @@ LOOPS = {
         w[1, 1] = 3; s = s + sum(before - w) }; w = cbind(w, best, before)""",
     "a name and a type that change late": """P = list(a=w, b=2 * w); for (i in 1:30) {
         s = ifelse(i > 27, 2.5, 2); w = w / s + as.matrix(P[ifelse(i > 24, "a", "b")]) }""",
+    "a choice between a double and an int": """for (i in 1:30) { n = sqrt(sum(w ^ 2))
+        s = ifelse(n > 3, 3 / n, 1); w = w * (0.9 * s) * ifelse(n > 4, -1, 1) + i %% 7 / 4
+        print(s) }""",
+    "a number that is printed or tested, and then used": """for (i in 1:20) { n = sum(w ^ 2)
+        print(n); b = n > 99; if (b) s = s + 1; w = w / sqrt(n) + b + i }""",
     "a test on the device": "while (sum(w) < 1e6) { w = w * 1.2 + 0.1; s = s + 1 }",
     "a flag": "on = TRUE; while (on) { w = w * 1.2 + 0.1; on = max(w) < 1e6; s = s + 1 }",
     "a branch on the device": """for (i in 1:30) {
