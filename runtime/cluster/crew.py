@@ -12,7 +12,7 @@ from ...instructions.values import Value
 from ..failures import FailedElsewhere
 from ..threads import Job, Threads, jobs_of
 from .distribution import held_on_cluster
-from .hosting import Folder, NeedsDriver, Order, Report, carry_out
+from .hosting import Abandoned, Folder, NeedsDriver, Order, Report, carry_out
 from .parcels import Parcels
 from .texts import Unanswered
 from .transfers import size_of
@@ -47,9 +47,8 @@ class Crew:
         device = "cpu" if settings.device == "cpu" else "auto"
         settings = dataclasses.replace(settings, device=device, threads=None)
         self._terms = cluster.terms._replace(settings=pickle.dumps(settings))
-        self._folder = Folder.current(
-            is_shared=bool(session.engine.settings.dask.checkpoint_folder)
-        )
+        is_shared = session.engine.settings.dask.checkpoint_folder is not None
+        self._folder = Folder.current(is_shared=is_shared)
         #: How long the jobs so far have computed, all together.
         self.seconds = 0.0
 
@@ -81,6 +80,7 @@ class Crew:
                         (place, lane), report = running.pop(future), pickle.loads(pickled)
                         if isinstance(report.outcome, Unanswered):
                             self._recorder.answer(*report.outcome.args)
+                        if isinstance(report.outcome, Unanswered | Abandoned):
                             start(place, lane)
                         else:
                             reports[place] = report

@@ -19,7 +19,6 @@ from distributed import get_worker
 
 from ...instructions.blas_threads import limited_blas
 from ...lang.errors import DMLError
-from ..control import Stopped
 from ..engine import Engine
 from ..failures import FailedElsewhere
 from ..program import Program
@@ -61,8 +60,12 @@ class NeedsDriver(Exception):
     """A job cannot give the right result on a worker. It has had no effect. The text says why."""
 
 
+class Abandoned(Exception):
+    """Dask has cancelled the job. It may yet take that back, and the job is then to start again."""
+
+
 class Report(NamedTuple):
-    #: The job's result, or else one of the three exceptions that the driver acts on.
+    #: The job's result, or else an exception that the driver acts on.
     outcome: Any
     lines: Sequence[str] = ()
     notes: Sequence[str] = ()
@@ -83,7 +86,7 @@ class _GuestSession(RunSession):
 
         def check() -> None:
             if task is None or task.state == "cancelled":  # which Dask would let run to its end
-                raise Stopped("the driver no longer waits for this")
+                raise Abandoned
 
         self.check = check
 
@@ -115,7 +118,7 @@ def _report(order: Order) -> Report:
         try:
             with limited_blas(session.threads), np.errstate(all="ignore"):
                 outcome = session.on_host(order.job.work(session, *order.job.arguments))
-        except (Unanswered, NeedsDriver) as reason:
+        except (Unanswered, NeedsDriver, Abandoned) as reason:
             return Report(reason)
         except Exception as error:
             outcome = program.failure_for_driver(error)
