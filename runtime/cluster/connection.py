@@ -40,6 +40,7 @@ Future: TypeAlias = Any
 _SECONDS_TO_CONNECT = 5
 _SECONDS_WITHOUT_WORKERS = 30
 _SECONDS_BETWEEN_CHECKS = 0.2
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.0005, 0.02
 _MOST_LOCAL_WORKERS = 8
 _SUBMITTING = threading.Lock()
 
@@ -96,8 +97,9 @@ class Cluster:
                 address, timeout=_SECONDS_TO_CONNECT, set_as_default=False
             )
         except Exception as error:
+            reason = str(error.__cause__ or error) or "nothing answers there"
             raise Fault(
-                f"cannot reach the Dask scheduler at {address}: {error.__cause__ or error}",
+                f"cannot reach the Dask scheduler at {address}: {reason}",
                 "check dask.address, that `dask scheduler` runs there, and any TLS settings",
             ) from None
         stack.callback(_close_quietly, client)
@@ -198,13 +200,7 @@ class Cluster:
     def wait(self, futures: Sequence[Future]) -> None:
         """Until all have ended, or the run is cancelled. Raises the failure of the first."""
         with self._explained():
-            for future in reversed(futures):
-                while not future.done():
-                    try:
-                        future.exception(_SECONDS_BETWEEN_CHECKS)
-                    except TimeoutError:
-                        self._require_running()
-                        self.refresh()
+            self._until(lambda: all(future.done() for future in reversed(futures)))
             for future in futures:
                 if future.status in ("error", "cancelled"):
                     future.result()
@@ -212,12 +208,8 @@ class Cluster:
     def wait_for_any(self, futures: Sequence[Future]) -> list[Future]:
         """Those that have ended, once one has."""
         with self._explained():
-            while not (ended := [future for future in futures if future.done()]):
-                try:
-                    distributed.wait(futures, _SECONDS_BETWEEN_CHECKS, "FIRST_COMPLETED")  # type: ignore[no-untyped-call]
-                except TimeoutError:
-                    self._require_running()
-                    self.refresh()
+            self._until(lambda: any(future.done() for future in futures))
+            ended = [future for future in futures if future.done()]
             self._require_running()
         return ended
 
@@ -234,6 +226,17 @@ class Cluster:
         with self._explained():
             known = self.client.nbytes([future.key for future in futures], summary=False)
         return [max(0, known[future.key]) for future in futures]
+
+    def _until(self, is_over: Callable[[], bool]) -> None:
+        """A wait of Dask's that times out leaves its futures in a cycle, and so their blocks."""
+        start = checked = time.monotonic()
+        while not is_over():
+            now = time.monotonic()
+            time.sleep(min(_SHORTEST_PAUSE + (now - start) / 50, _LONGEST_PAUSE))
+            if now - checked > _SECONDS_BETWEEN_CHECKS:
+                checked = now
+                self._require_running()
+                self.refresh()
 
     def _require_running(self) -> None:
         if governed := CURRENT.get():
@@ -288,10 +291,7 @@ async def _require_scheduler(address: str) -> None:
     secured = distributed.Security().get_connection_args("client")  # type: ignore[no-untyped-call]
     peer: Any = distributed.rpc(address, timeout=_SECONDS_TO_CONNECT, connection_args=secured)  # type: ignore[no-untyped-call]
     async with peer:
-        try:
-            found = await asyncio.wait_for(peer.identity(), 1.2 * _SECONDS_TO_CONNECT)
-        except TimeoutError:
-            raise OSError("nothing answers there") from None
+        found = await asyncio.wait_for(peer.identity(), 1.2 * _SECONDS_TO_CONNECT)
     if found["type"] != "Scheduler":
         raise OSError(f"a {found['type']} answers there")
 

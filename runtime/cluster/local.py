@@ -21,6 +21,7 @@ from ...lang.errors import Fault
 _LOOPBACK = "127.0.0.1"
 _SECONDS_TO_CLOSE = 20
 _DASK_CONFIG = {
+    "distributed.admin.low-level-log-length": 10,  # these logs hold whole messages
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
     "distributed.worker.profile.enabled": False,

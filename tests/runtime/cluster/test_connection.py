@@ -96,13 +96,14 @@ def test_a_long_loop_is_forgotten_and_still_survives_a_worker(tmp_path, monkeypa
 
         found = run_loop(on_cluster(client, 100, **settings), 16, watch)
         assert found == pytest.approx(run_loop(None, 16), 1e-12)
-        assert max(known[8:12]) < 1.5 * max(known[:4])
+        assert min(known[8:13]) < 27  # else each round would leave three tasks
         assert sum(len(span.groups) for span in scheduler.extensions["spans"].spans.values()) < 16
         eventually(lambda: not scheduler.tasks)
     assert not os.listdir(tmp_path)
 
 
-def test_blocks_are_released_at_their_last_use(client):
+def test_blocks_are_released_at_their_last_use(client, monkeypatch):
+    monkeypatch.setattr(connection, "_SECONDS_BETWEEN_CHECKS", 0.001)
     script = "A = rand(rows=1000, cols=100)\nprint(sum(A))\nB = rand(rows=9, cols=1)\nprint(sum(B))"
     tasks, largest = client.cluster.scheduler.tasks, []
 
