@@ -95,6 +95,7 @@ def test_check_reports_everything_and_runs_nothing(dmlrt):
 
 def test_explain_and_stats(dmlrt):
     script = "X = matrix(1, 3, 2); i = 0; while (i < 4) { i += 1; if (i > 1) X[1, 1] = sum(X) }"
+    script += "print(X)"
     lines = dmlrt("-s", script, "-explain", "-stats", "5")[1].splitlines()
     assert any("cpu" in line and "X = matrix(1, 3, 2)  # 3x2" in line for line in lines)
     assert any("[]=(" in line and "in place" in line for line in lines)

@@ -70,8 +70,8 @@ def test_printed_values(expression, text):
         ("l = list(1, a=2)", "all the elements"),
         ("l = list(1); l[2] = 5", "outside 1:1"),
         ("x = eval('nothing_' + n)", "not defined"),
-        ("X = matrix(1, 1e6, 1); Y = X %*% t(X)", "1000000x1000000 matrix needs 7.3 TiB"),
-        ("X = diag(matrix(1, 1e6, 1)); Y = exp(X)", "would go dense"),
+        ("X = matrix(1, 1e6, 1); print(X %*% t(X))", "1000000x1000000 matrix needs 7.3 TiB"),
+        ("X = diag(matrix(1, 1e6, 1)); print(exp(X))", "would go dense"),
     ],
 )
 def test_faults(script, words):

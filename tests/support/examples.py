@@ -26,7 +26,8 @@ def prepared_example(record):
     target = "" if not names else f"[{', '.join(names)}] = " if names[1:] else "result0 = "
     code = EXAMPLE_PRELUDE * bool(re.search(r"\b[FL]\b", record.example)) + target + record.example
     used = [name for name in _MATRICES if re.search(rf"\b{name}\b", code)]
-    with dmlrt.Runtime() as runtime:
+    # The optimiser may drop a call that only passes a matrix on.
+    with dmlrt.Runtime(dmlrt.Config.from_dict({"optimize": record.reads_cells})) as runtime:
         script = runtime.prepare(code, used, names)
 
         def run(inputs):
