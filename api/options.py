@@ -25,8 +25,8 @@ _USAGE = """dmlrt FILE [options]          run a script; also -f FILE, or -s 'COD
        dmlrt repl [options]          type DML, and see each result
        dmlrt info [--selftest]       show the GPU, driver and libraries that were found
        dmlrt train CONFIG --out DIR  train the model that a TOML file describes
-       dmlrt predict DIR DATA --out FILE
-       dmlrt export DIR --onnx FILE"""
+       dmlrt predict DIR DATA --out FILE    apply a trained model to a table
+       dmlrt export DIR --onnx FILE  write a trained model as ONNX"""
 _GPU_HELP = "use the GPU where it pays, or for all that it can do"
 _LIBRARY_HELP = "SystemDS.jar, or a folder with Apache's DML library"
 _EXEC_MODES = {"singlenode": "singlenode", "hybrid": "singlenode", "dask": "dask"}
