@@ -43,10 +43,7 @@ def read_in_pieces(source: Source, readers: Readers) -> Matrix | None:
     if not (spans := readers.spans(size if lines > 1 else 1, nbytes)):
         return None
     pieces = list(_cut(source, spans[0][1]))
-    counts = readers.ask(_count_lines, pieces)
-    for at, count in enumerate(counts[:-1], 1):
-        if pieces[at].start:
-            pieces[at] = pieces[at]._replace(line=pieces[at - 1].line + count)
+    pieces = _whole_records(pieces, readers.ask(partial(_counts, table.layout.start), pieces))
     table.tell_style(table.style)
     X, extents = readers.read(partial(_read, table.dialect, table.layout, table.style), pieces)
     for extent in extents:
@@ -67,8 +64,26 @@ def _cut(source: Source, length: int) -> Iterator[_Piece]:
         yield from (_Piece(place, *span) for span in pairwise(ends))
 
 
-def _count_lines(source: Source, piece: _Piece) -> int:
-    return count_line_ends(piece.text(source).replace(b"\r\r\n", b"\n"))
+def _counts(first_line: int, source: Source, piece: _Piece) -> tuple[int, int]:
+    """The line ends, and the quotes below the file's titles, where one may stand alone."""
+    text = piece.text(source).replace(b"\r\r\n", b"\n")
+    body = text if piece.start else Block(source.parts[piece.part], 1, text).since(first_line).data
+    return count_line_ends(text), body.count(b'"')
+
+
+def _whole_records(pieces: list[_Piece], counts: list[tuple[int, int]]) -> list[_Piece]:
+    """The pieces with their first lines. One that starts in a quoted cell joins the one before."""
+    joined: list[_Piece] = []
+    line, quotes = 1, 0
+    for piece, (its_lines, its_quotes) in zip(pieces, counts, strict=True):
+        if not piece.start:
+            line, quotes = 1, 0
+        if quotes % 2:
+            joined[-1] = joined[-1]._replace(stop=piece.stop)
+        else:
+            joined.append(piece._replace(line=line))
+        line, quotes = line + its_lines, quotes + its_quotes
+    return joined
 
 
 def _read(

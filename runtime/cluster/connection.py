@@ -97,9 +97,8 @@ class Cluster:
                 address, timeout=_SECONDS_TO_CONNECT, set_as_default=False
             )
         except Exception as error:
-            reason = str(error.__cause__ or error) or "nothing answers there"
             raise Fault(
-                f"cannot reach the Dask scheduler at {address}: {reason}",
+                f"cannot reach the Dask scheduler at {address}: {_first_cause(error)}",
                 "check dask.address, that `dask scheduler` runs there, and any TLS settings",
             ) from None
         stack.callback(_close_quietly, client)
@@ -294,6 +293,13 @@ async def _require_scheduler(address: str) -> None:
         found = await asyncio.wait_for(peer.identity(), 1.2 * _SECONDS_TO_CONNECT)
     if found["type"] != "Scheduler":
         raise OSError(f"a {found['type']} answers there")
+
+
+def _first_cause(error: BaseException) -> str:
+    """Dask wraps the system's words in errors that name its own objects."""
+    while error.__cause__ is not None:
+        error = error.__cause__
+    return getattr(error, "strerror", None) or str(error) or "nothing answers there"
 
 
 def _unpickled(session: object, pickled: bytes) -> Any:

@@ -188,4 +188,4 @@ def top_as_text(work: Work, record: Builtin, X: Any, rows: int = _ROWS_PRINTED, 
     if type(X) is not Partitioned or not 0 < rows < X.shape[0]:
         return NotImplemented
     top = work.local(work.session.call("[]", X, (1, rows)))
-    return work.session.call(record.name, top, *([rows, *rest] if rest else []))
+    return run_builtin(work.session, record.declaration, top, *([rows, *rest] if rest else []))

@@ -67,6 +67,8 @@ TEXTS = {
     "margins": ROWS.replace("\n", ",\n") + ",,,\n" * 200,
     "blank lines": ROWS + "\n" * 600 + "1,2,3\n",
     "one column": "1\n\n2\n" * 20 + "\n",
+    "a quoted line break": ROWS + '1,2,"3' + "\n" * 99 + '"\n' + ROWS,
+    "a lone quote": 'Sizes of 5" disks\n\na,b,c\n' + ROWS,
     "a word": ROWS + "1,two,3\n",
     "ragged": ROWS + ROWS + "1,2,3,4\n",
     "only a header": "a,b,c\n",

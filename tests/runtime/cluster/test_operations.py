@@ -102,6 +102,12 @@ def test_what_is_distributed(client, inputs, calls):
     assert distributed and not collected
 
 
+def test_a_tall_matrix_is_printed_from_its_top(client):
+    script = "Z = rand(rows=150, cols=2, seed=1); print(Z); R = toString(Z)"
+    distributed, collected = compare(client, script)
+    assert {"print", "toString"} <= distributed and not collected
+
+
 def test_assignment_leaves_other_variables_alone(client, inputs):
     script = """
     B = N + 0; old = B; T = t(B); reversed = rev(B)
