@@ -21,6 +21,7 @@ from dmlrt.lang.types import Scalar
 from dmlrt.runtime.config import settings_of
 from dmlrt.runtime.engine import Engine
 from dmlrt.runtime.failures import as_dml_error
+from dmlrt.runtime.kept_trees import parsed
 from dmlrt.runtime.library import Files, script_from_file, script_from_text
 from dmlrt.runtime.program import Program
 from dmlrt.runtime.statistics import Statistics
@@ -82,7 +83,7 @@ def _execute(options: Namespace, script: Found, arguments: dict[str, Scalar]) ->
     with closing(Engine(settings, keep_statistics=is_measured)) as engine:
         started = time.perf_counter()
         with _without_collection():
-            program = Program(engine, script, arguments)
+            program = Program(engine, script._replace(parse=parsed), arguments)
             entry = program.script({}, ())
         compiled = time.perf_counter()
         if options.explain:

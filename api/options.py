@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 from dmlrt.instructions.spelling import parse_double
 from dmlrt.lang.errors import DMLError, did_you_mean, error_at
-from dmlrt.lang.tree_builder import unescaped
+from dmlrt.lang.escapes import unescaped
 from dmlrt.lang.types import INT_MAX, INT_MIN, Scalar
 from dmlrt.runtime.config import Config
 from dmlrt.runtime.config_files import parse_assignment

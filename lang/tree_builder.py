@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 from lark import Token, Transformer
 
 from . import syntax
 from .errors import did_you_mean
+from .escapes import unescaped
 from .syntax import Expression, Node, Statement
 from .types import INT_MAX, Kind
 
-_ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "b": "\b", "f": "\f", '"': '"', "'": "'"}
 _VALUE_TYPES = {
     "int": Kind.INT,
     "integer": Kind.INT,
@@ -37,11 +36,6 @@ def _ends(first: Token | Node, last: Token | Node | None = None) -> tuple[int, i
     start = first.start if isinstance(first, Node) else first.start_pos
     end = last.end if isinstance(last, Node) else last.end_pos
     return start or 0, end or 0
-
-
-def unescaped(text: str) -> str:
-    # As in SystemDS, any other escape stays as it is written: `\\` is two backslashes.
-    return re.sub(r"\\(.)", lambda found: _ESCAPES.get(found[1], found[0]), text)
 
 
 def _text(literal: Token) -> str:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from ..lang.errors import DMLError, Fault, Source, did_you_mean, error_at
 from ..lang.modules import Found
+from .kept_trees import parsed
 from .library_errata import corrected
 from .text_files import decode, nearest_file, read_source
 
@@ -107,8 +108,6 @@ class Files:
         raise Fault(f"cannot find the file {path}", hint or self.missing_library_help())
 
     def _from_library(self, path: str) -> Found:
-        from .library_trees import parsed
-
         name = f"scripts/{path}"
         text = corrected(path, decode(self._library[path]()))
         return Found(path, Source(name, text, in_library=True), parsed)

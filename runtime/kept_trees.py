@@ -1,5 +1,5 @@
-"""The syntax trees of library files, which are kept on disk because parsing them takes longer than
-many scripts do. A user's own text is never stored."""
+"""Syntax trees that are kept on disk, because parsing takes longer than many scripts do: those of
+library files, and of the script that the command line runs."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from ..gpu import disk_cache
 from ..lang import parser, syntax
 from ..lang.errors import Source
 
-_SECTION = "library"
+_SECTION = "trees"
 
 
 def parsed(source: Source) -> syntax.Script:
@@ -27,5 +27,5 @@ def parsed(source: Source) -> syntax.Script:
 
 @functools.cache
 def _version_of_parser() -> str:
-    names = "dml.lark", "parser.py", "syntax.py", "tree_builder.py", "types.py"
+    names = "dml.lark", "escapes.py", "lalr.py", "syntax.py", "tree_builder.py", "types.py"
     return disk_cache.key_of_files(Path(parser.__file__).with_name(name) for name in names)
