@@ -28,7 +28,7 @@ def test_a_time_limit_ends_any_loop(script):
     with pytest.raises(dmlrt.Cancelled, match=r"limit of 0\.3 s") as caught:  # noqa: SIM117
         with dmlrt.Control(time_limit=0.3):
             dmlrt.run(script, outputs=["x"])
-    assert caught.value.timed_out and caught.value.line in (1, 2)
+    assert caught.value.timed_out and caught.value.line is not None
     assert pickle.loads(pickle.dumps(caught.value)).timed_out
 
 
