@@ -21,6 +21,7 @@ SYSTEMDS_KEYS = {
 }
 # SystemDS's other keys are further than this from those above; a nearer one is misspelt.
 _MISSPELT = 0.88
+_DEEPEST = 32
 
 
 def read_settings(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Source]:
@@ -29,7 +30,18 @@ def read_settings(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Source]
     except Fault as fault:
         raise error_at(None, fault.message, fault.help) from None
     is_xml = source.text.lstrip().startswith("<")
-    return (_from_xml if is_xml else _from_toml)(source), source
+    settings = (_from_xml if is_xml else _from_toml)(source)
+    if _is_too_deep(settings):
+        raise error_at(None, f"{source.name} nests its keys more than {_DEEPEST} deep")
+    return settings, source
+
+
+def _is_too_deep(settings: dict[str, Any]) -> bool:
+    level: list[Any] = [settings]
+    for _ in range(_DEEPEST):
+        holders = [each.values() if isinstance(each, dict) else each for each in level]
+        level = [item for each in holders for item in each if isinstance(item, dict | list)]
+    return bool(level)
 
 
 def parse_assignment(text: str) -> dict[str, Any]:

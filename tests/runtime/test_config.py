@@ -83,3 +83,18 @@ def test_a_bad_setting_is_pointed_at(tmp_path, text, line, words):
 def test_systemds_keys_without_meaning_here_are_named(tmp_path, capsys):
     assert from_text(tmp_path, "<root><sysds.scratch>tmp</sysds.scratch></root>") == Config()
     assert "sysds.scratch" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("gpu." * 3000 + "free = 1", "more than 32 deep"),
+        (f'gpu.memory_limit = "{"8" * 400}GiB"', "a size such as"),
+        (f"threads = {2**40}", "at most 4096"),
+    ],
+    ids=["depth", "size", "count"],
+)
+def test_a_file_with_something_huge_is_refused(tmp_path, text, words):
+    (tmp_path / "c.toml").write_text(text)
+    with pytest.raises(DMLError, match=words):
+        Config.from_file(tmp_path / "c.toml")
