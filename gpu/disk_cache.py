@@ -69,6 +69,4 @@ def _seal(path: Path, contents: bytes) -> bytes:
 
 def _path(section: str, key: str) -> Path:
     home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(
-        home, "dmlrt", section, hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()
-    )
+    return Path(home, "dmlrt", section, hashlib.sha256(key.encode()).hexdigest())

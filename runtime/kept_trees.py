@@ -16,7 +16,7 @@ _SECTION = "trees"
 
 
 def parsed(source: Source) -> syntax.Script:
-    key = _version_of_parser() + source.text
+    key = _version_of_parser() + ascii(source.text)  # a command line may hold lone surrogates
     if stored := disk_cache.read(_SECTION, key):
         return pickle.loads(stored)
     tree = parser.parse(source)

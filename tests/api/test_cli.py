@@ -140,3 +140,7 @@ def test_a_closed_pipe_ends_quietly():
     with start("while (TRUE) print(1)") as child:
         child.stdout.close()
         assert (child.wait(60), child.stderr.read()) == (141, "")
+
+
+def test_a_script_with_bytes_that_are_no_text(dmlrt):
+    assert dmlrt("-s", 'x = "\udcff"; print(1)')[:2] == (0, "1\n")
