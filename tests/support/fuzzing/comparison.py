@@ -18,7 +18,7 @@ from dmlrt.instructions import sparsity
 from dmlrt.instructions.builtins import products
 from dmlrt.instructions.fused.target import _HostKernel
 from dmlrt.instructions.registry import import_all_builtins
-from dmlrt.lang import modules, types
+from dmlrt.lang import types
 from dmlrt.lang.ownership import Ownership
 from dmlrt.runtime.engine import Engine
 from dmlrt.runtime.fusion.plans import Plan
@@ -67,7 +67,6 @@ def difference(program, way, counts=None):
     counts = Counter() if counts is None else counts
     with contextlib.ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings(action="error"))
-        _parse_once(stack)
         if way.sparse:
             _lower_thresholds(stack)
         with mock.patch.object(Ownership, "may_write_in_place", lambda *_: False):
@@ -96,17 +95,6 @@ def _count_calls(stack, fired, owner, method, name):
         return original(*arguments)
 
     stack.enter_context(mock.patch.object(owner, method, counted))
-
-
-def _parse_once(stack):
-    parse, trees = modules.parse, {}
-
-    def remembered(source):
-        if source.text not in trees:
-            trees[source.text] = parse(source)
-        return trees[source.text]
-
-    stack.enter_context(mock.patch.object(modules, "parse", remembered))
 
 
 def _lower_thresholds(stack):
