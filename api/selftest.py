@@ -12,7 +12,7 @@ from dmlrt.instructions.example_inputs import example_matrices
 from dmlrt.instructions.registry import Builtin, builtin_table, import_modules_of
 from dmlrt.lang.errors import DMLError, count_of
 from dmlrt.runtime.config import Config
-from dmlrt.runtime.placement_calls import gpu_kernel_of
+from dmlrt.runtime.placement.calls import gpu_kernel_of
 
 from .embedding import Runtime
 

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from ..lang.fusion.targets import Target
     from .cluster.connection import Cluster
     from .cluster.distribution import Distribution
-    from .placement import Placement
+    from .placement.placing import Placement
 
 _NOTHING = nullcontext()
 
@@ -42,9 +42,9 @@ class Engine:
         self.gpu = _open_gpu(settings)
         self.placement: Placement | None = None
         if self.gpu is not None:
-            from . import placement
+            from .placement import placing
 
-            self.placement = placement.Placement(self.gpu, force=settings.force_gpu)
+            self.placement = placing.Placement(self.gpu, force=settings.force_gpu)
         self.native_mode: Mode = "when it pays" if settings.optimize else "never"
         self.cluster = self._open_cluster() if settings.uses_cluster else None
         self.distribution: Distribution | None = None

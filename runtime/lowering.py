@@ -22,7 +22,7 @@ from .statistics import Statistics
 
 if TYPE_CHECKING:
     from .cluster.distribution import Distribution
-    from .placement import Placement
+    from .placement.placing import Placement
 
 _CONVERTED_KINDS = {"int": Kind.INT, "double": Kind.DOUBLE, "boolean": Kind.BOOLEAN}
 _NO_MATRIX = Kind.SCALAR | Kind.BRACKETS

@@ -89,7 +89,7 @@ def _travels_apart(value: Any) -> bool:
 
 
 def _is_on_device(value: Any) -> bool:
-    from ..placement_copies import MAY_BE_ON_DEVICE
+    from ..placement.copies import MAY_BE_ON_DEVICE
 
     return type(value) in MAY_BE_ON_DEVICE and type(value) is not ListValue
 

@@ -22,8 +22,8 @@ from ...lang.expressions import find_forms
 from ...lang.signatures import Parameter
 from ...lang.types import Kind
 from ..host_kernels import Instruction, on_host, with_context
-from ..placement_calls import GpuCall, gpu_kernel_of
-from ..placement_copies import Copies
+from ..placement.calls import GpuCall, gpu_kernel_of
+from ..placement.copies import Copies
 from ..session import RunSession
 from .recording import Recorder
 from .recurrent import RECURRENT, RecurrentCalls

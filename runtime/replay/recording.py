@@ -16,7 +16,7 @@ from ...gpu.errors import NotCapturable
 from ...gpu.scalars import evaluate, number_in
 from ...instructions.values import ListValue, Value, is_sparse
 from ..lowering import Namespace
-from ..placement_copies import Copies
+from ..placement.copies import Copies
 from .symbols import (
     Formula,
     Layout,

@@ -17,7 +17,7 @@ from ...gpu.graphs import CapturedGraph, GraphMemory
 from ...gpu.scalars import DeviceScalar
 from ...instructions.values import Value
 from ...lang.errors import DMLError
-from ..placement_copies import Copies
+from ..placement.copies import Copies
 from ..session import RunSession
 from .capturing import Ends, capture
 from .symbols import Layout, Leaf, Where, captured_leaf, carried_leaf, flattened

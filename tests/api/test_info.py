@@ -5,7 +5,7 @@ from dmlrt import selftest
 from dmlrt.cli import main
 from dmlrt.gpu import GPUUnavailable
 from dmlrt.gpu.nvidia.library import INSTALL_HELP
-from dmlrt.runtime.placement_calls import GpuCall
+from dmlrt.runtime.placement.calls import GpuCall
 
 CHECKS = selftest.all_checks()
 NEED_FINITE_INPUTS = ("svd", "qr")

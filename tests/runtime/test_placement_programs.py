@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 
 import dmlrt
 from dmlrt.gpu.settings import EVICTION_POLICIES
-from dmlrt.runtime.placement_costs import Costs
+from dmlrt.runtime.placement.costs import Costs
 
 NAMES = ["A", "B", "C", "S", "W"]
 SIDE = 12
@@ -94,9 +94,9 @@ def small_matrices_count_as_large(monkeypatch):
         "instructions.sparsity.FEWEST_CELLS",
         "instructions.builtins.products.FEWEST_CELLS_TO_MASK",
         "lang.product_rewrites.FEWEST_CELLS_TO_MASK",
-        "runtime.placement_instructions.LARGE",
-        "runtime.placement_instructions.LARGE_FOR_CUPY",
-        "runtime.placement_instructions.LARGE_FOR_MULTIPLYING",
+        "runtime.placement.instructions.LARGE",
+        "runtime.placement.instructions.LARGE_FOR_CUPY",
+        "runtime.placement.instructions.LARGE_FOR_MULTIPLYING",
     ):
         monkeypatch.setattr(f"dmlrt.{name}", LARGE if "LARGE" in name else SIDE * SIDE)
     monkeypatch.setattr("dmlrt.instructions.sparsity.NARROW", 1)

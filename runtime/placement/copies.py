@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from ..gpu.array import DeviceArray
-from ..gpu.blocks import Block
-from ..gpu.context import GPUContext
-from ..gpu.sparse import DeviceSparse, Pattern
-from ..instructions.gpu.calling import Deferred
-from ..instructions.sparsity import scipy_sparse, settle
-from ..instructions.values import Dense, ListValue, Matrix, Value
+from ...gpu.array import DeviceArray
+from ...gpu.blocks import Block
+from ...gpu.context import GPUContext
+from ...gpu.sparse import DeviceSparse, Pattern
+from ...instructions.gpu.calling import Deferred
+from ...instructions.sparsity import scipy_sparse, settle
+from ...instructions.values import Dense, ListValue, Matrix, Value
 
 MAY_BE_ON_DEVICE = frozenset((DeviceArray, DeviceSparse, Deferred, ListValue))
 

@@ -9,23 +9,23 @@ from typing import Any
 
 import numpy as np
 
-from ..gpu import exchange
-from ..gpu.array import DeviceArray
-from ..gpu.context import GPUContext
-from ..gpu.copying import converted, copy
-from ..gpu.errors import GPUError
-from ..instructions import gpu as gpu_kernels
-from ..instructions.gpu.calling import Deferred
-from ..instructions.registry import Builtin, import_all_builtins, import_modules_of
-from ..instructions.session import Site
-from ..instructions.values import ListValue, Value
-from ..lang.errors import Fault, error_at
-from ..lang.types import Kind, Type, size_text
-from .host_kernels import Instruction
-from .placement_calls import as_fault, gpu_kernel_of
-from .placement_copies import MAY_BE_ON_DEVICE, Copies
-from .placement_fused import PlacedFusion
-from .placement_instructions import Instructions
+from ...gpu import exchange
+from ...gpu.array import DeviceArray
+from ...gpu.context import GPUContext
+from ...gpu.copying import converted, copy
+from ...gpu.errors import GPUError
+from ...instructions import gpu as gpu_kernels
+from ...instructions.gpu.calling import Deferred
+from ...instructions.registry import Builtin, import_all_builtins, import_modules_of
+from ...instructions.session import Site
+from ...instructions.values import ListValue, Value
+from ...lang.errors import Fault, error_at
+from ...lang.types import Kind, Type, size_text
+from ..host_kernels import Instruction
+from .calls import as_fault, gpu_kernel_of
+from .copies import MAY_BE_ON_DEVICE, Copies
+from .fused import PlacedFusion
+from .instructions import Instructions
 
 
 class Placement:

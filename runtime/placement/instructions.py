@@ -13,20 +13,20 @@ from typing import Any
 
 from numpy import ndarray
 
-from ..gpu.array import DeviceArray
-from ..gpu.cellwise import map_cells
-from ..gpu.context import GPUContext
-from ..gpu.errors import GPUError
-from ..instructions.builtins import indexing
-from ..instructions.cell_functions import CELL_FUNCTIONS
-from ..instructions.gpu.calling import Deferred, Traits
-from ..instructions.registry import Builtin
-from ..instructions.session import Site
-from ..instructions.values import Value
-from .host_kernels import Instruction, finisher, with_context
-from .placement_calls import NO_MATRIX, GpuCall, as_fault, gpu_kernel_of
-from .placement_copies import MAY_BE_ON_DEVICE, Copies
-from .placement_costs import LARGE, LARGE_FOR_CUPY, LARGE_FOR_MULTIPLYING, Costs
+from ...gpu.array import DeviceArray
+from ...gpu.cellwise import map_cells
+from ...gpu.context import GPUContext
+from ...gpu.errors import GPUError
+from ...instructions.builtins import indexing
+from ...instructions.cell_functions import CELL_FUNCTIONS
+from ...instructions.gpu.calling import Deferred, Traits
+from ...instructions.registry import Builtin
+from ...instructions.session import Site
+from ...instructions.values import Value
+from ..host_kernels import Instruction, finisher, with_context
+from .calls import NO_MATRIX, GpuCall, as_fault, gpu_kernel_of
+from .copies import MAY_BE_ON_DEVICE, Copies
+from .costs import LARGE, LARGE_FOR_CUPY, LARGE_FOR_MULTIPLYING, Costs
 
 
 class Instructions:

@@ -11,16 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from ..gpu.context import GPUContext
-from ..gpu.errors import GPUError, OutOfDeviceMemory
-from ..instructions.gpu.calling import Deferred, Traits
-from ..instructions.gpu.fused.target import GpuTarget
-from ..instructions.values import is_sparse
-from ..lang.fusion.groups import Group, Role
-from ..lang.fusion.targets import FusedKernel, Target
-from .placement_calls import as_fault
-from .placement_copies import MAY_BE_ON_DEVICE, Copies
-from .placement_costs import LARGE, Costs
+from ...gpu.context import GPUContext
+from ...gpu.errors import GPUError, OutOfDeviceMemory
+from ...instructions.gpu.calling import Deferred, Traits
+from ...instructions.gpu.fused.target import GpuTarget
+from ...instructions.values import is_sparse
+from ...lang.fusion.groups import Group, Role
+from ...lang.fusion.targets import FusedKernel, Target
+from .calls import as_fault
+from .copies import MAY_BE_ON_DEVICE, Copies
+from .costs import LARGE, Costs
 
 
 class PlacedFusion:

@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from ..gpu.array import DeviceArray
-from ..gpu.context import GPUContext
-from ..gpu.copying import by_rows
-from ..gpu.errors import GPUError
-from ..gpu.scalars import DeviceScalar
-from ..gpu.sparse import DeviceSparse, as_dense
-from ..instructions.gpu.calling import Deferred, traits_of
-from ..instructions.registry import Builtin, Kernel, context_of
-from ..instructions.session import Session, Site
-from ..instructions.values import is_sparse
-from ..lang.errors import Fault
-from ..lang.types import PYTHON_TYPES, SCALAR_KINDS, Kind
-from .placement_copies import Copies
+from ...gpu.array import DeviceArray
+from ...gpu.context import GPUContext
+from ...gpu.copying import by_rows
+from ...gpu.errors import GPUError
+from ...gpu.scalars import DeviceScalar
+from ...gpu.sparse import DeviceSparse, as_dense
+from ...instructions.gpu.calling import Deferred, traits_of
+from ...instructions.registry import Builtin, Kernel, context_of
+from ...instructions.session import Session, Site
+from ...instructions.values import is_sparse
+from ...lang.errors import Fault
+from ...lang.types import PYTHON_TYPES, SCALAR_KINDS, Kind
+from .copies import Copies
 
 _ON_DEVICE, _ON_HOST, _AS_IS = range(3)
 NO_MATRIX = frozenset([*SCALAR_KINDS, DeviceScalar, tuple, type(None)])

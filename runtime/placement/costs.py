@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from ..gpu.array import DeviceArray
-from ..gpu.sparse import DeviceSparse
-from ..instructions.gpu.calling import Deferred, Traits
-from ..instructions.values import is_sparse
+from ...gpu.array import DeviceArray
+from ...gpu.sparse import DeviceSparse
+from ...instructions.gpu.calling import Deferred, Traits
+from ...instructions.values import is_sparse
 
 # The unit is the host's time for one cell of a cell-wise operation, about a nanosecond.
 #: From here on the host takes several times as long as a launch of our own.
