@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from ..gpu.errors import GPUError, GPUUnavailable
+from ..gpu.extras import install_advice
 from ..instructions.blas_threads import limited_blas, usable_cores
 from ..instructions.native.policy import Mode
 from ..lang.errors import DMLError, Fault, error_at
@@ -69,7 +70,7 @@ class Engine:
                 cluster = Cluster(self)
             except ModuleNotFoundError as error:
                 message = f"running on a cluster needs {error.name}, which is not installed"
-                raise error_at(None, message, "pip install 'dmlrt[dask]'") from None
+                raise error_at(None, message, install_advice("dask")) from None
             except Fault as fault:
                 raise error_at(None, fault.message, fault.help) from None
             unless_open.pop_all()
