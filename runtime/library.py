@@ -10,16 +10,12 @@ from collections.abc import Callable, Collection
 from functools import cached_property, partial
 from pathlib import Path
 
+from ..gpu.extras import install_advice
 from ..lang.errors import DMLError, Fault, Source, did_you_mean, error_at
 from ..lang.modules import Found
 from .kept_trees import parsed
 from .library_errata import corrected
 from .text_files import decode, nearest_file, read_source
-
-_HOW_TO_GET_IT = (
-    "Apache's DML library is not installed: install dmlrt with the extra `apache` "
-    '(pip install ".[apache]"), or name SystemDS.jar with --library or DMLRT_LIBRARY'
-)
 
 
 def find_library(named: str | None) -> Path | None:
@@ -82,9 +78,11 @@ class Files:
     def missing_library_help(self) -> str | None:
         if self._builtins:
             return None
-        location = find_library(self._named_library)
+        if location := find_library(self._named_library):
+            return f"the library {location} has no folder scripts/builtin"
         return (
-            f"the library {location} has no folder scripts/builtin" if location else _HOW_TO_GET_IT
+            "Apache's DML library is not installed; name SystemDS.jar with --library or "
+            f"DMLRT_LIBRARY, or {install_advice('apache')}"
         )
 
     def source(self, path: str, sourced_by: str) -> Found:

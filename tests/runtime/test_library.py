@@ -78,7 +78,7 @@ def test_scripts_as_windows_saves_them(tmp_path, encoding):
 @pytest.mark.parametrize("script", ["B = lm(1, 2)", "source('nn/layers/affine.dml') as affine"])
 def test_without_the_library_the_error_says_how_to_get_it(script, monkeypatch):
     monkeypatch.setattr(library, "find_library", lambda named: None)
-    assert 'pip install ".[apache]"' in str(failure(script))
+    assert "pip install 'dmlrt[apache]'" in str(failure(script))
 
 
 def test_a_library_that_cannot_be_opened(tmp_path):
