@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ..gpu.extras import install_advice
 from ..instructions.values import Dense
 from ..lang.errors import Fault, Source, error_at
 from ..runtime.config import Config, Settings, settings_of
@@ -120,8 +121,7 @@ class Model:
             except ModuleNotFoundError as error:
                 if error.name != "onnx":
                     raise
-                hint = "pip install 'dmlrt[onnx]'"
-                raise Fault("exporting needs the package onnx", hint) from None
+                raise Fault("exporting needs the package onnx", install_advice("onnx")) from None
             write_file(Path(path), onnx_bytes(self._recipe, self._weights))
 
     def __repr__(self) -> str:
