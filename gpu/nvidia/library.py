@@ -8,12 +8,13 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from ..errors import GPUError, GPUUnavailable, LibraryError
+from ..extras import install_advice
 
 if TYPE_CHECKING:
     from ..context import GPUContext
     from .cupy_bridge import CupyBridge
 
-INSTALL_HELP = "install it with: pip install 'dmlrt[gpu]'"
+INSTALL_HELP = install_advice("gpu")
 _TITLES = {"nvrtc": "NVRTC", "cublas": "cuBLAS", "cudnn": "cuDNN"}
 _C_TYPES: dict[str, Any] = {
     "ptr": ctypes.c_void_p,
@@ -77,8 +78,7 @@ def _open(library: str) -> ctypes.CDLL:
         except OSError:
             raise GPUUnavailable(
                 "no NVIDIA driver was found (libcuda.so.1)",
-                "a GPU needs Linux, an NVIDIA card with driver 580 or later, and: "
-                "pip install 'dmlrt[gpu]'",
+                f"on Linux with an NVIDIA card and driver 580 or later, {INSTALL_HELP}",
             ) from None
     missing = GPUUnavailable(f"{_TITLES[library]} was not found", INSTALL_HELP)
     try:

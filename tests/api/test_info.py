@@ -62,7 +62,7 @@ def test_info_says_what_to_install(fake, monkeypatch, capsys):
 
     monkeypatch.setattr(fake, "function", without_cudnn)
     assert main(["info"]) == 0
-    assert "cuDNN was not found; install it with: pip install" in capsys.readouterr().out
+    assert "cuDNN was not found; install the extra `gpu`: " in capsys.readouterr().out
 
 
 def test_a_selftest_without_a_gpu_fails(fake, capsys):
