@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -78,8 +78,8 @@ class LoopWriter(InstructionWriter, ABC):
     def _while(self, loop: ir.While) -> None:
         self._enter(loop)
         heat = self._heat(loop)
-        rounds = "" if heat else self._watch(loop, "")
-        with self._suite("while True:"), self._once_hot(loop, heat, "") if heat else nullcontext():
+        rounds = self._watch(loop, heat, "")
+        with self._suite("while True:"), self._once_hot(loop, heat, ""):
             self._replay(loop, rounds, "None", "_")
             self._block(loop.test)
             self._origin = loop
@@ -90,18 +90,15 @@ class LoopWriter(InstructionWriter, ABC):
         return f"{self._refer(calls.steps)}({listed(self._texts(loop.operands))})"
 
     def _for(self, loop: ir.For, steps: str) -> None:
-        counter = self._text(loop.variable)
-        if heat := self._heat(loop):
+        counter, heat = self._text(loop.variable), self._heat(loop)
+        if heat:
             self._emit(f"{counter}_steps = {steps}")
-            bounds = f"{counter}, {counter}_steps[-1], {counter}_steps.step"
-            with (
-                self._suite(f"for {counter} in {counter}_steps:"),
-                self._once_hot(loop, heat, bounds),
-            ):
-                self._round(loop)
-            return
-        rounds = self._watch(loop, steps)
-        with self._suite(f"for {counter} in {f'{rounds}.counters' if rounds else steps}:"):
+            steps = f"{counter}_steps"
+        rounds = self._watch(loop, heat, steps)
+        with (
+            self._suite(f"for {counter} in {f'{rounds}.counters' if rounds else steps}:"),
+            self._once_hot(loop, heat, f"{counter}, {steps}[-1], {steps}.step"),
+        ):
             self._replay(loop, rounds, counter, counter)
             self._round(loop)
 
@@ -114,8 +111,8 @@ class LoopWriter(InstructionWriter, ABC):
         if is_scalar_loop(loop, self._ownership):
             nest = self._nest or Nest(at_once)
             return _Heat(self._refer(nest), work_of_round(loop), nest)
-        # With a GPU, such a loop is one to replay.
-        suits_engine = engine.placement is None and engine.dtype == np.float64
+        is_forced = engine.placement is not None and engine.settings.force_gpu
+        suits_engine = engine.dtype == np.float64 and not is_forced
         if not suits_engine or not is_small_matrix_loop(loop, self._ownership):
             return None
         name, work = f"nest{self._indent}", work_of_round(loop)
@@ -123,8 +120,11 @@ class LoopWriter(InstructionWriter, ABC):
         return _Heat(name, work, None)
 
     @contextmanager
-    def _once_hot(self, loop: ir.Loop, heat: _Heat, bounds: str) -> Iterator[None]:
+    def _once_hot(self, loop: ir.Loop, heat: _Heat | None, bounds: str) -> Iterator[None]:
         """Each round of the loop begins by asking whether machine code is to do the rest."""
+        if heat is None:
+            yield
+            return
         outer, nest, carried = self._nest, heat.nest, ir.made_by(loop)
         flags = [self._flag(v) if v in self._ownership.tracked else "False" for v in carried]
         inputs = listed(self._texts([*carried, *ir.captured(loop)])) + bounds
@@ -147,9 +147,13 @@ class LoopWriter(InstructionWriter, ABC):
             for nest in dict.fromkeys(self._counting):
                 self._emit(f"{nest}.left += {COST_OF_TEXT}")
 
-    def _watch(self, loop: ir.Loop, steps: str) -> str:
-        """The variable that holds the loop's `Rounds`, or "" if it is never replayed."""
-        site = self._linker.hot_loop(self._function, loop)
+    def _watch(self, loop: ir.Loop, heat: _Heat | None, steps: str) -> str:
+        """The variable that holds the loop's `Rounds`, or "" if it is never replayed.
+
+        A loop over matrices may have both ways out: only its rounds show where they are.
+        """
+        is_on_numbers = heat is not None and heat.for_inner_loops is not None
+        site = None if is_on_numbers else self._linker.hot_loop(self._function, loop)
         if site is None:
             return ""
         rounds = f"rounds{self._indent}"

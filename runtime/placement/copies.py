@@ -90,6 +90,11 @@ class Copies:
             return dataclasses.replace(value, items=items) if changed else value
         return value
 
+    def if_downloaded(self, value: Value) -> Value:
+        """The host's copy of a dense matrix if it has one, else the value. Nobody may write it."""
+        has_copy = type(value) is DeviceArray and value.block.host is not None
+        return value.to_host(keep=True) if has_copy else value
+
     def forget(self, host: Matrix) -> None:
         """Part a host matrix from its copy, because one of them is about to be written."""
         copy = self._by_id.pop(id(host), None)

@@ -55,6 +55,9 @@ class Nest:
     ) -> list[Any] | None:
         """Run the loop's remaining rounds and give its carried values, or else give None."""
         self.left = 0 if self._at_once else self._patience
+        if placement := session.engine.placement:  # what the loop captures, it only reads
+            captured = map(placement.copies.if_downloaded, inputs[len(owned) :])
+            inputs = *inputs[: len(owned)], *captured
         if not _INPUTS.issuperset(map(type, inputs)):
             return None
         matrices = {place: X for place, X in enumerate(inputs) if type(X) is np.ndarray}

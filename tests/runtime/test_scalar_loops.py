@@ -35,9 +35,9 @@ def test_every_formula_on_every_kind(name, count, entries):
 
     pairs = [(a, b) for a in NUMBERS for b in (NUMBERS if count > 1 else [0])]
     cases = [{"n": 1, **given("a", a), **given("b", b)} for a, b in pairs]
-    native, plain = prepared(script, cases[0], ["r"])
-    for pair, inputs in zip(pairs, cases, strict=True):
-        assert outcome(native, inputs) == outcome(plain, inputs), pair
+    with prepared(script, cases[0], ["r"]) as (native, plain):
+        for pair, inputs in zip(pairs, cases, strict=True):
+            assert outcome(native, inputs) == outcome(plain, inputs), pair
     assert len(entries) == len(cases)
 
 
@@ -79,8 +79,8 @@ LOOPS = {
 @pytest.mark.parametrize("script", LOOPS.values(), ids=LOOPS)
 def test_loops(script, entries):
     inputs = {"X": np.arange(20.0).reshape(5, 4), "n": 5}
-    native, plain = prepared(FUNCTIONS + script, inputs, ["r"])
-    assert outcome(native, inputs) == outcome(plain, inputs)
+    with prepared(FUNCTIONS + script, inputs, ["r"]) as (native, plain):
+        assert outcome(native, inputs) == outcome(plain, inputs)
     assert entries
     assert inputs["X"].sum() == 190
 
@@ -97,16 +97,16 @@ def test_loops(script, entries):
 )
 def test_shared_matrices_and_text_stay_in_python(script, entries):
     inputs = {"X": np.arange(20.0).reshape(5, 4), "n": 5}
-    native, plain = prepared(script, inputs, ["r"])
-    assert outcome(native, inputs) == outcome(plain, inputs)
+    with prepared(script, inputs, ["r"]) as (native, plain):
+        assert outcome(native, inputs) == outcome(plain, inputs)
     assert not entries
 
 
 def test_cells_of_single_precision(entries):
     inputs = {"X": np.full((3, 1), 0.1)}
     script = "r = X * 1; for (i in 2:3) r[i, 1] = as.scalar(r[i - 1, 1]) / 3"
-    native, plain = prepared(script, inputs, ["r"], precision="single")
-    assert outcome(native, inputs) == outcome(plain, inputs)
+    with prepared(script, inputs, ["r"], precision="single") as (native, plain):
+        assert outcome(native, inputs) == outcome(plain, inputs)
     assert entries
 
 

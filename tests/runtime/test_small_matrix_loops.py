@@ -48,9 +48,9 @@ TWICE = "twice = function(matrix[double] A) return (matrix[double] B) { B = A + 
 
 def agree(script, X=X, **settings):
     inputs = {"X": X, "n": 5}
-    native, plain = prepared(TWICE + script, inputs, ["r"], **settings)
     before = X.copy()
-    assert outcome(native, inputs) == outcome(plain, inputs)
+    with prepared(TWICE + script, inputs, ["r"], **settings) as (native, plain):
+        assert outcome(native, inputs) == outcome(plain, inputs)
     assert repr(before) == repr(X)
 
 
@@ -88,7 +88,8 @@ def test_every_cell_function(entries):
         for (i in 1:n) {{ a = X[i, ]; b = X[i + 1, ]\n{body} }}"""
     numbers = [0, 1, -1, 2, 0.3, -2.5, 1e9, np.inf, -np.inf, np.nan]
     inputs = {"X": np.reshape(np.meshgrid(numbers, numbers), (2, -1)), "n": 1}
-    native, plain = (run(**inputs)["r"] for run in prepared(script, inputs, ["r"]))
+    with prepared(script, inputs, ["r"]) as runs:
+        native, plain = (run(**inputs)["r"] for run in runs)
     np.testing.assert_allclose(native, plain, 1e-14)
     assert entries
 
@@ -154,3 +155,31 @@ def test_a_short_loop_seldom_enters_machine_code(outer, inner, least, most, entr
     script = "r = X; for (k in 1:outer) { r = rev(r); for (i in 1:inner) r = (r * 3 + X) %% 7 }"
     dmlrt.run(script, {"X": X, "outer": outer, "inner": inner}, ["r"])
     assert least <= len(entries) <= most
+
+
+@pytest.mark.parametrize("script", LOOPS.values(), ids=LOOPS)
+def test_loops_beside_an_open_gpu(script, any_gpu, entries):
+    agree(script, device="gpu")
+    assert entries
+
+
+def test_a_forced_gpu_keeps_its_loops(any_gpu, entries):
+    agree(LOOPS["swap"], device="gpu", gpu={"force": True})
+    assert not entries
+
+
+def test_the_gpu_sees_what_machine_code_wrote(any_gpu, entries):
+    script = """Y = X; Y[1, 1] = 0; r = max(Y %*% t(Y))
+        for (i in 2:n) Y[i, ] = Y[i - 1, ] + 1
+        r = r + max(Y %*% t(Y))"""
+    agree(script, np.tile(X, (40, 10)), device="gpu")
+    assert entries
+
+
+@pytest.mark.parametrize(("before", "is_entered"), [("0", False), ("median(Y)", True)])
+def test_a_matrix_of_the_gpu_is_read_only_once_it_is_on_the_host_too(
+    before, is_entered, any_gpu, entries
+):
+    script = f"Y = rowSums(X * 2); r = {before}; for (i in 1:n) r = r + sum(Y[i, ] * 2)"
+    agree(script, np.tile(X, (2000, 1)), device="gpu")
+    assert bool(entries) == is_entered

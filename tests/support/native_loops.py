@@ -8,12 +8,15 @@ import numpy as np
 import dmlrt
 
 
+@contextlib.contextmanager
 def prepared(script, inputs, outputs, **settings):
     """The script with its loops compiled at once, and without the optimiser."""
-    native = dmlrt.Runtime(dmlrt.Config.from_dict(settings))
-    native._engine.native_mode = "at once"
-    plain = dmlrt.Runtime(dmlrt.Config.from_dict({**settings, "optimize": False}))
-    return [runtime.prepare(script, inputs, outputs) for runtime in (native, plain)]
+    with (
+        dmlrt.Runtime(dmlrt.Config.from_dict(settings)) as native,
+        dmlrt.Runtime(dmlrt.Config.from_dict({**settings, "optimize": False})) as plain,
+    ):
+        native._engine.native_mode = "at once"
+        yield [runtime.prepare(script, inputs, outputs) for runtime in (native, plain)]
 
 
 def outcome(script, inputs):
