@@ -8,29 +8,20 @@ caches, which is its cold time. Other figures are medians, and the two outputs m
 """
 
 import argparse
-import importlib.util
-import os
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
 import timeit
 from pathlib import Path
 from typing import NamedTuple
+
+from processes import DMLRT, Run, folder_of, run, systemds
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.append(str(ROOT / "tests"))
 from support.cases import CASES, Case, lines_agree  # noqa: E402
 
 FAMILIES = {"workloads": CASES / "workloads", "library": ROOT / "benchmarks" / "library"}
-DMLRT = [sys.executable, "-m", "dmlrt"]
-
-
-class Run(NamedTuple):
-    seconds: float
-    mebibytes: float
-    lines: list[str]
 
 
 class Row(NamedTuple):
@@ -42,35 +33,6 @@ class Row(NamedTuple):
     @property
     def speed_up(self):
         return self.peer.seconds / self.ours.seconds
-
-
-def folder_of(package, extra):
-    found = importlib.util.find_spec(package) or sys.exit(f"install the extra `{extra}`")
-    return Path(found.submodule_search_locations[0])
-
-
-def systemds():
-    home = folder_of("systemds", "apache")
-    return [
-        *["java", "-Xmx12g", "-Xms4g", "-Xmn1g", "--add-modules=jdk.incubator.vector"],
-        f"-Dlog4j.configuration=file:{home}/conf/log4j.properties",
-        *["-cp", f"{home}/SystemDS.jar{os.pathsep}{home}/lib/*"],
-        *["org.apache.sysds.api.DMLScript", "-exec", "singlenode"],
-    ]
-
-
-def run(command, folder):
-    environment = {**os.environ, "XDG_CACHE_HOME": str(folder / "cache")}
-    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
-        started = time.perf_counter()
-        child = subprocess.Popen(command, cwd=folder, env=environment, stdout=out, stderr=err)
-        _, status, usage = os.wait4(child.pid, 0)
-        seconds = time.perf_counter() - started
-        out.seek(0), err.seek(0)
-        if status:
-            sys.exit(f"{command[0]} failed: {err.read()}")
-        lines = out.read().partition("SystemDS Statistics:")[0].strip().splitlines()
-    return Run(seconds, usage.ru_maxrss / 1024, lines)
 
 
 def compare(name, words, runs, tolerance=0.0):

@@ -18,9 +18,9 @@ X = matrix(0.5, rows=$rows, cols=512)
 for (i in 1:$rounds) X = tanh(X * X) + 0.25
 result = sum(X)
 """
-INSTRUCTIONS_PER_ROUND = 3
 FREE_SETTINGS = {
     "lazy": {},
+    "lazy, no graphs": {"graphs": False},
     "eager": {"free": "eager"},
     "eager_above 16MiB": {"eager_above": "16MiB"},
 }
@@ -52,12 +52,12 @@ def measure(script, args, **gpu):
 
 
 def compare_free_policies():
-    print("| matrix |", " | ".join(f"{name}, µs per instruction" for name in FREE_SETTINGS), "|")
-    for title, rows, rounds in ("4 KiB", 1, 1000), ("4 MiB", 1024, 100), ("256 MiB", 65536, 10):
+    print("| matrix |", " | ".join(f"{name}, µs a round" for name in FREE_SETTINGS), "|")
+    for title, rows, rounds in ("4 KiB", 1, 1000), ("4 MiB", 1024, 1000), ("256 MiB", 65536, 100):
         cells = []
         for settings in FREE_SETTINGS.values():
             seconds = measure(CHAIN, {"rows": rows, "rounds": rounds}, **settings)[0]
-            cells.append(f"{seconds / rounds / INSTRUCTIONS_PER_ROUND * 1e6:.1f}")
+            cells.append(f"{seconds / rounds * 1e6:.1f}")
         print(f"| {title} | {' | '.join(cells)} |")
 
 

@@ -62,15 +62,18 @@ CHECKS = {
     "memcheck_rnn": sanitized("memcheck", RECURRENT_TESTS),
 }
 BENCHMARKS = {
-    name: [sys.executable, f"benchmarks/{name}.py"]
-    for name in ("gpu_memory", "gpu_placement", "image_kernels", "rnn_rounds")
+    **{
+        name: [sys.executable, f"benchmarks/{name}.py"]
+        for name in (
+            *("gpu_steps", "gpu_process", "gpu_workloads", "gpu_memory", "gpu_placement"),
+            *("image_kernels", "rnn_kernels", "rnn_rounds"),
+        )
+    },
+    **{
+        name: [sys.executable, f"benchmarks/{name}.py", "--device", "gpu"]
+        for name in ("grad_step", "embedding_load")
+    },
 }
-BENCHMARKS["gpu_steps"] = [sys.executable, "benchmarks/gpu_steps.py"]
-BENCHMARKS["gpu_process"] = [sys.executable, "benchmarks/gpu_process.py"]
-BENCHMARKS["gpu_workloads"] = [sys.executable, "benchmarks/gpu_workloads.py"]
-BENCHMARKS["grad_step"] = [sys.executable, "benchmarks/grad_step.py", "--device", "gpu"]
-BENCHMARKS["rnn_kernels"] = [sys.executable, "benchmarks/rnn_kernels.py"]
-BENCHMARKS["embedding_load"] = [sys.executable, "benchmarks/embedding_load.py", "--device", "gpu"]
 PARTS = CHECKS | BENCHMARKS
 
 

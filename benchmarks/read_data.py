@@ -1,27 +1,25 @@
 """Reading CSV files, as whole processes beside SystemDS.
 
-    python benchmarks/read_data.py --systemds 'COMMAND' [--scale 0.1] [--runs 3]
+    python benchmarks/read_data.py [--scale 0.1] [--runs 3]
 
-COMMAND runs SystemDS from any folder when `-f script.dml` is added. The tasks are to read and sum
-a numeric file of 500 MB, and to read and encode a mixed table of a million rows. dmlrt also runs
-each on a tenth of the rows. Times are the best of the runs, memory is the largest resident size,
-and the answers of the two systems must agree. The files are made in a temporary folder.
+It needs Java 17 and the extra `apache`. The tasks are to read and sum a numeric file of 500 MB, and
+to read and encode a mixed table of a million rows. dmlrt also runs each on a tenth of the rows.
+Times are the best of the runs, memory is the largest resident size, and the answers of the two
+systems must agree. The files are made in a temporary folder.
 """
 
 import argparse
 import math
-import os
 import random
-import shlex
-import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-SUMMARY = 'print("result " + nrow(X) + " " + ncol(X) + " " + sum(X))'
+from processes import DMLRT, run, systemds
+
+SUMMARY = 'print(nrow(X) + " " + ncol(X) + " " + sum(X))'
 NUMERIC = 'X = read("{path}", format="csv")\n'
 MIXED = """
 F = read("{path}", data_type="frame", format="csv", header=TRUE)
@@ -57,13 +55,6 @@ class Task(NamedTuple):
     script: str
 
 
-class Figures(NamedTuple):
-    seconds: float
-    cpu_seconds: float
-    megabytes: float
-    answer: tuple[float, ...]
-
-
 TASKS = [
     Task("numeric", 480_000, write_numbers, NUMERIC),
     Task("mixed", 1_000_000, write_table, MIXED),
@@ -78,52 +69,32 @@ def prepare(task, rows, folder):
     return script, data.stat().st_size / 1e6
 
 
-def run_once(command, script):
-    start = time.perf_counter()
-    words = [*command, "-f", script.name]
-    with subprocess.Popen(words, cwd=script.parent, stdout=subprocess.PIPE, text=True) as process:
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    seconds = time.perf_counter() - start
-    answers = [line.split()[1:] for line in output.splitlines() if line.startswith("result ")]
-    if status or not answers:
-        sys.exit(f"{shlex.join(words)} failed:\n{output}")
-    megabytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
-    answer = tuple(map(float, answers[0]))
-    return Figures(seconds, usage.ru_utime + usage.ru_stime, megabytes, answer)
-
-
 def measure(label, command, script, runs):
-    all_runs = [run_once(command, script) for _ in range(runs)]
-    best = min(all_runs)._replace(megabytes=max(run.megabytes for run in all_runs))
-    print(
-        f"  {label:<26}{best.seconds:7.2f} s {best.cpu_seconds:7.2f} CPU s "
-        f"{best.megabytes:7.0f} MB",
-        flush=True,
-    )
+    all_runs = [run([*command, "-f", script.name], script.parent) for _ in range(runs)]
+    best = min(all_runs)._replace(mebibytes=max(each.mebibytes for each in all_runs))
+    print(f"  {label:<26}{best.seconds:7.2f} s {best.mebibytes:7.0f} MiB", flush=True)
     return best
 
 
 def compare(task, arguments, folder):
-    dmlrt, rows = [sys.executable, "-m", "dmlrt"], round(task.rows * arguments.scale)
+    rows = round(task.rows * arguments.scale)
     print(f"{task.name}, {rows} rows")
     script, _ = prepare(task, rows // 10, folder)
-    tenth = measure("dmlrt, a tenth of the rows", dmlrt, script, arguments.runs)
+    tenth = measure("dmlrt, a tenth of the rows", DMLRT, script, arguments.runs)
     script, size = prepare(task, rows, folder)
-    ours = measure(f"dmlrt, {size:.0f} MB", dmlrt, script, arguments.runs)
-    if arguments.systemds:
-        theirs = measure("SystemDS", shlex.split(arguments.systemds), script, arguments.runs)
-        if not all(map(math.isclose, ours.answer, theirs.answer)):
-            sys.exit(f"the answers differ: {ours.answer} and {theirs.answer}")
-        print(f"  {theirs.seconds / ours.seconds:.1f} times as fast as SystemDS")
-    result = ours.answer[0] * ours.answer[1] * 8 / 1e6
-    print(f"  peak memory is {ours.megabytes / result:.1f} times the result of {result:.0f} MB")
+    ours = measure(f"dmlrt, {size:.0f} MB", DMLRT, script, arguments.runs)
+    peer = measure("SystemDS", systemds(), script, arguments.runs)
+    answer, wanted = ([*map(float, side.lines[-1].split())] for side in (ours, peer))
+    if not all(map(math.isclose, answer, wanted)):
+        sys.exit(f"the answers differ: {answer} and {wanted}")
+    result = answer[0] * answer[1] * 8 / 2**20
+    print(f"  {peer.seconds / ours.seconds:.1f} times as fast as SystemDS")
+    print(f"  peak memory is {ours.mebibytes / result:.1f} times the result of {result:.0f} MiB")
     print(f"  ten times the rows take {ours.seconds / tenth.seconds:.1f} times as long")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--systemds", metavar="COMMAND", help="without it, only dmlrt runs")
     parser.add_argument("--scale", type=float, default=1, help="a share of the full sizes")
     parser.add_argument("--runs", type=int, default=3)
     arguments = parser.parse_args()

@@ -2,14 +2,13 @@
 
     python benchmarks/scaling.py
 
-Each figure is the time of one whole process.
+Each figure is the time of one whole process, with empty caches.
 """
 
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
+
+from processes import DMLRT, run
 
 LONG_SCRIPTS = {
     "terms in one sum": lambda n: "x = 1\ny = " + " + ".join(["x"] * n),
@@ -28,9 +27,7 @@ def seconds(script):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "script.dml")
         path.write_text(script)
-        start = time.perf_counter()
-        subprocess.run([sys.executable, "-m", "dmlrt", path], check=True)
-        return time.perf_counter() - start
+        return run([*DMLRT, path], Path(folder)).seconds
 
 
 def main():
