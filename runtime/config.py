@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import os
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from ..gpu.settings import MEMORY_KINDS, GPUSettings
-from ..lang.errors import Source, Span, did_you_mean, error_at
+from ..lang.errors import Source, did_you_mean, error_at
 from .cluster.settings import DaskSettings
-from .config_files import read_settings, systemds_setting
+from .config_files import place_of, read_settings, systemds_setting
 from .setting_records import SETTINGS, Refused
 
 
@@ -46,12 +45,12 @@ class Config:
             key, value = systemds_setting(written, value) or (written, value)
             if key not in SETTINGS:
                 hint = _nearest_key(key)
-                raise error_at(_place(source, written), f"there is no setting '{key}'", hint)
+                raise error_at(place_of(written, source), f"there is no setting '{key}'", hint)
             try:
                 config._values = config._values.replace(key, SETTINGS[key].check(value))
             except Refused as refusal:
                 message = f"{written} must be {refusal.args[0]}, but is {value!r}"
-                raise error_at(_place(source, written), message, *refusal.args[1:]) from None
+                raise error_at(place_of(written, source), message, *refusal.args[1:]) from None
         return config
 
     def __eq__(self, other: object) -> bool:
@@ -110,11 +109,3 @@ def _flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[
 def _nearest_key(key: str) -> str:
     in_gpu = f"did you mean 'gpu.{key}'?" if f"gpu.{key}" in SETTINGS else None
     return in_gpu or did_you_mean(key, SETTINGS) or f"the settings are {', '.join(SETTINGS)}"
-
-
-def _place(source: Source | None, key: str) -> Span | None:
-    """Where a file has this key: as an XML element, or as the last part of a TOML key."""
-    name = re.escape(key.rpartition(".")[2])
-    pattern = rf"<({re.escape(key)})>|^[^#\n]*?\b({name})[\"']?\s*="
-    found = re.search(pattern, source.text, re.MULTILINE) if source else None
-    return Span(source, *found.span(found.lastindex or 0)) if source and found else None

@@ -29,11 +29,26 @@ def read_settings(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Source]
         source = read_source(path)
     except Fault as fault:
         raise error_at(None, fault.message, fault.help) from None
-    is_xml = source.text.lstrip().startswith("<")
-    settings = (_from_xml if is_xml else _from_toml)(source)
+    settings = (_from_xml if is_xml(source) else _from_toml)(source)
     if _is_too_deep(settings):
         raise error_at(None, f"{source.name} nests its keys more than {_DEEPEST} deep")
     return settings, source
+
+
+def is_xml(source: Source) -> bool:
+    return source.text.lstrip().startswith("<")
+
+
+def place_of(key: str, source: Source | None) -> Span | None:
+    """Where a file that `read_settings` has read holds a dotted key."""
+    if source is None:
+        return None
+    if is_xml(source):
+        found = re.search(rf"<({re.escape(key)})[\s/>]", source.text)
+        return Span(source, *found.span(1)) if found else None
+    from .toml_places import key_places
+
+    return {".".join(map(str, path)): span for path, span in key_places(source).items()}.get(key)
 
 
 def _is_too_deep(settings: dict[str, Any]) -> bool:
@@ -107,9 +122,8 @@ def _from_xml(source: Source) -> dict[str, Any]:
         if key in SYSTEMDS_KEYS or not key.startswith("sysds."):
             settings[key] = _parse_value((element.text or "").strip())
         elif nearest := difflib.get_close_matches(key, SYSTEMDS_KEYS, 1, _MISSPELT):
-            start = source.text.find(f"<{key}") + 1
-            span = Span(source, start, start + len(key))
-            raise error_at(span, f"there is no setting '{key}'", f"did you mean '{nearest[0]}'?")
+            hint = f"did you mean '{nearest[0]}'?"
+            raise error_at(place_of(key, source), f"there is no setting '{key}'", hint)
         else:
             ignored.append(key)
     if ignored:

@@ -1,6 +1,6 @@
 """Training a model from a config: `train`, `load_model`, and the commands over them.
 
-config      keys, declarations, toml_places     what was asked for, checked
+config      keys, declarations                  what was asked for, checked
 fitting     reading, cells, preparation         a table, as the numbers that a network takes
 network     layers, custom_layers               the layers, with their sizes
 script      recipe, dml_text, execution         the DML that is generated, and calling it

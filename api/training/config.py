@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from ..lang.errors import Diagnostic, DMLError, Source, Span, error_at
-from ..runtime.config_files import read_settings
+from ..runtime.config_files import is_xml, read_settings
 from ..runtime.setting_records import SETTINGS
-from .declarations import Json, KeyPath, Problem, Typed, key_text
+from ..runtime.toml_places import KeyPath, key_places
+from .declarations import Json, Problem, Typed, key_text
 from .keys import CONFIG, TRAIN_KEYS
-from .toml_places import key_places
 
 _MOST_PROBLEMS_SHOWN = 10
 # A bare `seed` is far more likely to be meant as train.seed.
@@ -35,7 +35,7 @@ class TrainingConfig:
         if isinstance(given, str | os.PathLike):
             self.folder = Path(given).parent
             given, self._source = read_settings(given)
-            if self._source.text.lstrip().startswith("<"):
+            if is_xml(self._source):
                 raise error_at(None, f"{self._source.name} is XML, but a training config is TOML")
         elif not isinstance(given, Mapping):
             raise TypeError(f"a config is the path of a file or a dict, not {type(given).__name__}")

@@ -10,9 +10,8 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, TypeAlias
 
 from ..lang.errors import did_you_mean
+from ..runtime.toml_places import KeyPath
 
-#: The keys that lead to a value, with a list's items counted from 0.
-KeyPath: TypeAlias = tuple[str | int, ...]
 Json: TypeAlias = dict[str, Any]
 
 REQUIRED: Any = object()

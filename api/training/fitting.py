@@ -13,9 +13,10 @@ import numpy as np
 from ..instructions.host_memory import require_matrix
 from ..instructions.values import Dense
 from ..lang.errors import Fault, count_of, did_you_mean
+from ..runtime.toml_places import KeyPath
 from . import cells
 from .cells import Level, Levels
-from .declarations import Json, KeyPath, Problem
+from .declarations import Json, Problem
 from .keys import CLASS_LOSSES
 from .preparation import (
     Category,

@@ -13,13 +13,13 @@ from typing import Any
 from ..lang.errors import DMLError
 from ..runtime.config import Config
 from ..runtime.setting_records import SETTINGS
+from ..runtime.toml_places import KeyPath
 from .declarations import (
     Choice,
     Declaration,
     Either,
     Flag,
     Json,
-    KeyPath,
     ListOf,
     Number,
     Problem,

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ..lang.errors import Fault, count_of
+from ..runtime.toml_places import KeyPath
 from .checkpoints import Checkpoint
-from .declarations import Json, KeyPath, Problem, key_text, shown
+from .declarations import Json, Problem, key_text, shown
 from .folder import Record
 from .reading import note
 

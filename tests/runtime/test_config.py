@@ -60,6 +60,7 @@ def test_sizes(written, size):
         ('free = "eager"', 1, "did you mean 'gpu.free'"),
         ('\ngpu.free = "eagre"', 2, "did you mean 'eager'"),
         ('gpu.free = { matrx = "eager" }', 1, "gpu.free.matrix"),
+        ('[gpu]\nmemory_limit = "1GiB"\n[dask]\nmemory_limit = "lots"', 4, "dask.memory_limit"),
         ("threads = 0", 1, "from 1"),
         ("threads = true", 1, "whole number"),
         ("gpu.memory_limit = 1.5", 1, "share of the card"),

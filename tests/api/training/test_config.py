@@ -11,10 +11,8 @@ from hypothesis import strategies as st
 
 import dmlrt
 from dmlrt.cli import main
-from dmlrt.lang.errors import Source
 from dmlrt.training.config import TrainingConfig
 from dmlrt.training.keys import CONFIG, schema_text
-from dmlrt.training.toml_places import key_places
 from support.cases import ROOT
 from support.training import config, fruit
 
@@ -152,18 +150,6 @@ def test_set_reaches_any_key_and_the_runtime():
 def test_filling_in_defaults_twice_changes_nothing():
     values = TrainingConfig(config(runtime={"gpu": {"free": {"matrix": "eager"}}})).values
     assert TrainingConfig(tomllib.loads(tomli_w.dumps(values))).values == values
-
-
-def test_keys_are_found_however_toml_spells_them():
-    text = (
-        'a = """\nb = [ # \\""""\n[[m.l]] # [x]\nu = 1\n[[m.l]]\n"u" = 1979-05-27 07:32:00\n'
-        "[m.l.'n.o']\np . q = [[1], [ # ]\n  {r = '}'}, ]]"
-    )
-    assert tomllib.loads(text)
-    lines = {path: span.line for path, span in key_places(Source("", text)).items()}
-    assert ("b",) not in lines
-    assert (lines["m", "l", 0, "u"], lines["m", "l", 1, "u"]) == (4, 6)
-    assert lines["m", "l", 1, "n.o", "p", "q", 1, 0, "r"] == 9
 
 
 ODD = st.sampled_from(

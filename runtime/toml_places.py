@@ -5,9 +5,12 @@ from __future__ import annotations
 import re
 import tomllib
 from collections import Counter, deque
+from typing import TypeAlias
 
 from ..lang.errors import Source, Span
-from .declarations import KeyPath
+
+#: The keys that lead to a value, with a list's items counted from 0.
+KeyPath: TypeAlias = tuple[str | int, ...]
 
 _TOKEN = re.compile(
     r'''\#.*|"""(?:\\[\s\S]|[^\\])*?"{3,5}|\'\'\'[\s\S]*?'{3,5}|"(?:\\.|[^"\\])*"|'[^']*\''''
