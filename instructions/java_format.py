@@ -1,11 +1,12 @@
-"""The format strings of `print`, which are Java's."""
+"""Java's format strings, for `print` and for `String.format` in a lambda."""
 
 from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from decimal import ROUND_HALF_UP, Context, Decimal
+from typing import Any
 
 from ..lang.errors import Fault
 from ..lang.types import SCALAR_KINDS, Scalar
@@ -15,7 +16,12 @@ _FIELD = re.compile(r"%(?:(\d{1,6})\$)?([-#+ 0,(<]*)(\d{1,6})?(?:\.(\d{1,4}))?(.
 _EXACT = Context(prec=20000, rounding=ROUND_HALF_UP)
 
 
-def java_format(template: str, values: Sequence[Scalar]) -> str:
+def java_format(
+    template: str,
+    values: Sequence[Any],
+    as_scalar: Callable[[Any, str], Scalar] = lambda value, letter: value,
+) -> str:
+    """`as_scalar` says what a value stands for in a field with some letter."""
     taken = last = 0
 
     def field(found: re.Match[str]) -> str:
@@ -32,7 +38,8 @@ def java_format(template: str, values: Sequence[Scalar]) -> str:
             if not 1 <= last <= len(values):
                 raise Fault(f"the format '{found[0]}' has no value")
             digits = None if precision is None else int(precision)
-            text = _converted(values[last - 1], letter.lower(), flags, int(width or 0), digits)
+            value = as_scalar(values[last - 1], letter.lower())
+            text = _converted(value, letter.lower(), flags, int(width or 0), digits)
         text = text.upper() if letter.isupper() else text
         return text.ljust(int(width or 0)) if "-" in flags else text.rjust(int(width or 0))
 

@@ -89,7 +89,9 @@ def milliseconds(text: str, pattern: str | None = None) -> int:
 
 
 def respelt(text: str, pattern: str | None, wanted: str) -> str:
-    return _date(text, pattern).strftime(_directives(wanted))
+    # A field at a time, since the C library does not pass all other text through.
+    date = _date(text, pattern)
+    return re.sub("%.", lambda directive: date.strftime(directive[0]), _directives(wanted))
 
 
 def timestamps(texts: Sequence[str | None]) -> list[str | None]:

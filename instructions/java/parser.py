@@ -197,7 +197,9 @@ def _literal(token: _Token) -> Expression:
         return _whole_number(text)
     letters = _ESCAPE.sub(_unescaped, text[1:-1])
     if kind == "string":
-        return constant("String", letters)
+        # Two escapes may be the halves of one character.
+        units = letters.encode("utf-16", "surrogatepass")
+        return constant("String", units.decode("utf-16", "surrogatepass"))
     if len(letters) != 1:
         raise Fault(f"{text} is not one character", "a string stands in double quotes")
     return constant("char", ord(letters))

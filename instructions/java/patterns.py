@@ -29,13 +29,19 @@ _POSIX = {
     "Cntrl": r"\x00-\x1f\x7f",
     "ASCII": r"\x00-\x7f",
 }
+_LINE_ENDS = r"\n\r\x85\u2028\u2029"
+_SPACES = {
+    r"\h": r" \t\xa0\u1680\u180e\u2000-\u200a\u202f\u205f\u3000",
+    r"\v": rf"{_LINE_ENDS}\v\f",
+}
+_DOT_TAKES_ALL = re.compile(r"\(\?[a-z]*s")
 _CATEGORY = re.compile("L[ultmo]?|M[nce]?|N[dlo]?|P[cdseifo]?|S[mcko]?|Z[slp]?|C[cf]?")
 _RESPELT = {
     r"\b": r"(?u:\b)",
     r"\B": r"(?u:\B)",
     r"\z": r"\Z",
     r"\Z": r"(?=\n?\Z)",
-    r"\R": r"(?:\r\n|[\n-\r\x85\u2028\u2029])",
+    r"\R": rf"(?:\r\n|[{_LINE_ENDS}\v\f])",
     "(?<": "(?P<",
 }
 _REFERENCE = re.compile(r"\\(.)|\$(?:([0-9])|\{(\w+)\})|([\\$])", re.DOTALL)
@@ -70,9 +76,11 @@ def _respelt(pattern: str) -> str:
     for piece in _PIECE.findall(pattern):
         if piece.startswith(r"\Q"):
             piece = re.escape(piece[2:].removesuffix(r"\E"))
-        elif piece[:2] in (r"\p", r"\P"):
-            members = _members(piece[2:].strip("{}"), piece[1] == "P")
+        elif piece[:2] in (r"\p", r"\P", *_SPACES):
+            members = _SPACES.get(piece) or _members(piece[2:].strip("{}"), piece[1] == "P")
             piece = members if in_class else f"[{members}]"
+        elif piece == "." and not in_class:
+            piece = "." if _DOT_TAKES_ALL.search(pattern) else f"[^{_LINE_ENDS}]"
         elif not in_class:
             in_class = piece[0] == "["
             piece = f"(?P={piece[3:-1]})" if piece[:3] == r"\k<" else _RESPELT.get(piece, piece)

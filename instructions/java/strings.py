@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import decimal
-import math
 import re
+import string
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from ...lang.errors import Fault
+from ...lang.types import Scalar
 from ..frame_casts import quoted
-from ..spelling import double_text, parse_double
-from .values import WHOLE_NUMBERS, Expression, as_text
+from ..java_format import java_format
+from ..spelling import parse_double
+from .values import Expression, speller
 
 BLANKS = "".join(map(chr, range(33)))
-_FORMAT = re.compile(r"%([-+0,]*)([0-9]{0,3})(?:\.([0-9]{1,2}))?(.?)", re.DOTALL)
-# Enough digits for any double at any precision that `_FORMAT` reads.
-_HALF_UP = decimal.Context(prec=500, rounding=decimal.ROUND_HALF_UP)
+_DIGITS = string.digits + string.ascii_lowercase
+# The fields of a format that each type can fill, besides %s and %b.
+_LETTERS = {"char": "c", "int": "cdox", "long": "dox", "float": "efg", "double": "efg"}
 
 
 def substring(text: str, start: int, end: int | None = None) -> str:
@@ -43,10 +44,10 @@ def recased(code: int, recase: Callable[[str], str]) -> int:
 
 
 def parse_whole(bits: int, text: str, base: int = 10) -> int:
-    try:
-        value = int(text, base) if re.fullmatch("[+-]?[0-9a-zA-Z]+", text) else None
-    except ValueError:
-        value = None
+    value = None
+    # Python also takes spaces, underscores and a prefix such as 0x.
+    if 2 <= base <= 36 and re.fullmatch(f"(?ai)[+-]?[{_DIGITS[:base]}]{{1,99}}", text):
+        value = int(text, base)
     if value is None or not -(2 ** (bits - 1)) <= value < 2 ** (bits - 1):
         raise Fault(f"{quoted(text)} is not a whole number of {bits} bits")
     return value
@@ -60,37 +61,22 @@ def parse_fraction(text: str) -> float:
 
 
 def formatted(template: Expression, values: Sequence[Expression]) -> Expression:
-    """`String.format`, with `%s`, `%d`, `%x`, `%f`, `%n` and `%%`."""
-    texts = [as_text(value) for value in values]
+    """`String.format`."""
+    typed = [(value.type, speller(value.type), value.run) for value in values]
 
     def run(arguments: Sequence[Any]) -> str:
-        left = zip(values, texts, strict=True)
-
-        def fill(place: re.Match[str]) -> str:
-            if place[0] in ("%%", "%n"):
-                return "%" if place[0] == "%%" else "\n"
-            for value, text in left:
-                return _field(place, value.type, value.run(arguments), text.run(arguments))
-            raise Fault(f"String.format has no value for {place[0]}")
-
-        return _FORMAT.sub(fill, template.run(arguments) or "")
+        given = [(type, spell, each(arguments)) for type, spell, each in typed]
+        return java_format(template.run(arguments) or "", given, _in_field)
 
     return Expression("String", run)
 
 
-def _field(place: re.Match[str], type: str, value: Any, text: str) -> str:
-    flags, width, precision, letter = place.groups()
-    side = "<" if "-" in flags else ">"
-    is_fraction = type in ("float", "double")
-    if letter == "s" or (letter == "f" and is_fraction and not math.isfinite(value)):
-        return format(text[: int(precision) if precision and letter == "s" else None], side + width)
-    if letter == "f" and is_fraction:
-        # Java rounds the shortest spelling, so 0.15 goes up although the double lies below it.
-        last_place = decimal.Decimal(1).scaleb(-int(precision or 6))
-        value = _HALF_UP.quantize(decimal.Decimal(double_text(value)), last_place)
-    elif letter not in ("d", "x") or type not in WHOLE_NUMBERS[1:] or precision:
-        raise Fault(f"String.format does not support {place[0]} for a value of type {type}")
-    elif letter == "x":
-        value, flags = value % 2 ** (32 if type == "int" else 64), flags.replace(",", "")
-    padding = "0=" if "0" in flags else side
-    return format(value, f"{padding}{'+' * ('+' in flags)}{width}{',' * (',' in flags)}{letter}")
+def _in_field(given: tuple[str, Callable[[Any], str], Any], letter: str) -> Scalar:
+    type, spell, value = given
+    if letter == "s":
+        return spell(value)
+    if letter == "b":
+        return value is not None and value is not False
+    if letter not in _LETTERS.get(type, ""):
+        raise Fault(f"String.format has no %{letter} for a value of type {type}")
+    return value % 2**32 if type == "int" and letter in "ox" else value

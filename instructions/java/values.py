@@ -69,10 +69,14 @@ _TEXTS: dict[str, Callable[[Any], str]] = {
 }
 
 
+def speller(type: str) -> Callable[[Any], str]:
+    if type not in _TEXTS:
+        raise Fault(f"a {type} has no text", "index it, or join it with String.join")
+    return _TEXTS[type]
+
+
 def as_text(value: Expression) -> Expression:
-    if value.type not in _TEXTS:
-        raise Fault(f"a {value.type} has no text", "index it, or join it with String.join")
-    return value.then("String", _TEXTS[value.type])
+    return value.then("String", speller(value.type))
 
 
 def fits(type: str, wanted: str) -> bool:

@@ -56,6 +56,9 @@ class Spec:
         self.warn = warn
         self.by_ids = self._fields.flag("ids")
         self.plans = [Plan(name) for name in names]
+        self._by_name: dict[str, list[Plan]] = {}
+        for plan in self.plans:
+            self._by_name.setdefault(plan.name, []).append(plan)
         self._read_methods()
         self._read_bins()
         self._read_imputations()
@@ -129,7 +132,7 @@ class Spec:
         return None
 
     def _named(self, name: str) -> Plan:
-        found = [plan for plan in self.plans if plan.name == name]
+        found = self._by_name.get(name, [])
         if len(found) > 1:
             raise Fault(f"{len(found)} columns are named '{name}'", "number them, with ids: true")
         if found:

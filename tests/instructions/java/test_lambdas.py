@@ -33,6 +33,12 @@ VALUES = {
     'String.format("%6s|%-6.2f|%03d|%,d|%%|%.1f", "a", 1.005, 7, 1234567, 0.15)': (
         "     a|1.01  |007|1,234,567|%|0.2"
     ),
+    "String.format(\"%2$x|%1$c%1$s|%3$b|%4$s|%4$.1e|%5$S\", 'a', -1, null, 0.1f, x)": (
+        "ffffffff|aa|false|0.1|1.0e-01|HELLO WORLD 4.2"
+    ),
+    r'"a\r\nb\tc".replaceAll("\\v", "v").replaceAll("[\\hc]", "h")': "avvbhh",
+    r'"a\rb".replaceAll(".", "-") + "a\rb".replaceAll("(?s).", "-")': "-\r----",
+    r'"\ud83d\ude00"': "😀",
     'UtilFunctions.getWordErrorRate(x, "Hello x")': "0.6666666666666666",
     'UtilFunctions.dateFormat("03/04/2020 10:11", "yyyy.MM.dd \'at\' HH")': "2020.03.04 at 10",
     'UtilFunctions.getTimestamp(new String[]{"2 Jan 1970"})[0]': "86400000",
@@ -63,6 +69,9 @@ def test_an_expression_has_its_value_in_java(expression):
         ("x -> { return x; }", "'{' stands where a value is needed"),
         ("x -> x.charAt(-1)", "map fails on 'Hello World 4.2': index -1 is out of bounds"),
         ("x -> Integer.parseInt(x)", "is not a whole number"),
+        ('x -> Integer.parseInt("0x1f", 16)', "is not a whole number"),
+        ('x -> String.format("%d", 1.5)', "no %d for a value of type double"),
+        (r'x -> UtilFunctions.dateFormat("2020-01-02", "yy\ud800")', "half of a UTF-16"),
         ("x -> 1 / (x.length() - 15)", "divided by zero"),
         ('x -> x.split("[a-z&&[^e]]")[0]', "a class inside a class"),
         ('x -> x.replaceAll("l", "$1")', "is no group"),
