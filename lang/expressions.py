@@ -47,9 +47,10 @@ class Environment:
         names: Sequence[str | None] | None = None,
         labels: Sequence[Span | None] = (),
     ) -> ir.Apply:
-        names = (None,) * len(operands) if names is None else names
+        blanks = (None,) * len(operands)
+        names = names or blanks
         forms = self.forms(name, names, len(results))
-        return ir.Apply(span, operands, results, name, names, forms, labels=labels)
+        return ir.Apply(span, operands, results, name, names, forms, labels=labels or blanks)
 
 
 def find_forms(
@@ -98,6 +99,7 @@ class Expressions:
         self.block = ir.Block()
         self.variables: MutableMapping[str, ir.Value] = {}
         self.in_function = False
+        self.calls_grad = False
         self._depth = 0
 
     def complain(self, span: Span, message: str, help: str | None = None) -> ir.Value:
@@ -316,6 +318,7 @@ class Expressions:
                     f"grad needs variables after the loss, not {self.module.span(each).text[:60]}",
                     "assign this to a variable, and compute the loss from that",
                 )
+        self.calls_grad = True
         operands = [self.value(argument) for argument in node.arguments]
         results = [ir.Value() for _ in range(count)]
         labels = [self.module.span(argument) for argument in node.arguments]

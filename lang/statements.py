@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from functools import partial
 
@@ -29,7 +28,6 @@ _PARFOR_OPTIONS = [
     "datapartitioner",
     "resultmerge",
 ]
-_CALL_OF_GRAD = re.compile(r"\bgrad\s*\(")
 _Arms = Sequence[tuple[syntax.Expression, list[syntax.Statement]]]
 
 
@@ -39,9 +37,7 @@ def translate_script(
     """With `optional`, an output that the path taken does not assign is None."""
     module = environment.modules.main
     parameters = [ir.Value(Type(kind), name) for name, kind in inputs.items()]
-    translator = Statements(environment, module, parameters)
-    translator.may_call_grad = bool(_CALL_OF_GRAD.search(module.source.text))
-    translator.statements(module.script.statements)
+    translator = _translated(environment, parameters, None)
     span = module.span(syntax.Node(len(module.source.text.rstrip()), len(module.source.text)))
     results = [
         translator.variables.get(name, ir.UNSET) if optional else translator.output(name, span)
@@ -53,10 +49,7 @@ def translate_script(
 def translate_function(environment: Environment, definition: Definition) -> ir.Function:
     node, module = definition.node, definition.module
     parameters = [ir.Value(Type(each.kind), each.name) for each in node.parameters]
-    translator = Statements(environment, module, parameters)
-    translator.in_function = True
-    translator.may_call_grad = bool(_CALL_OF_GRAD.search(module.source.text, node.start, node.end))
-    translator.statements(node.body or [])
+    translator = _translated(environment, parameters, definition)
     for each in node.results:
         if each.name not in translator.variables:
             message = f"{definition.name} never assigns its result '{each.name}'"
@@ -66,6 +59,24 @@ def translate_function(environment: Environment, definition: Definition) -> ir.F
     results = [translator.variables.get(each.name, ir.UNSET) for each in node.results]
     span = module.span(node)
     return ir.Function(definition.name, span, parameters, translator.block, results, definition)
+
+
+def _translated(
+    environment: Environment, parameters: list[ir.Value], function: Definition | None
+) -> Statements:
+    """After `B = A` the two are one value. But they have different gradients, so code that turns
+    out to call `grad` is translated again, with each variable as a value of its own."""
+    module = function.module if function else environment.modules.main
+    nodes = (function.node.body or []) if function else module.script.statements
+    known_problems = len(environment.problems)
+    for marks_variables in (False, True):
+        del environment.problems[known_problems:]
+        translator = Statements(environment, module, parameters, marks_variables=marks_variables)
+        translator.in_function = function is not None
+        translator.statements(nodes)
+        if not translator.calls_grad:
+            break
+    return translator
 
 
 def _changed_by(loop: syntax.While | syntax.For, defined: Container[str]) -> dict[str, None]:
@@ -86,14 +97,19 @@ def _changed_by(loop: syntax.While | syntax.For, defined: Container[str]) -> dic
 
 class Statements(Expressions):
     def __init__(
-        self, environment: Environment, module: Module, parameters: list[ir.Value]
+        self,
+        environment: Environment,
+        module: Module,
+        parameters: list[ir.Value],
+        *,
+        marks_variables: bool = False,
     ) -> None:
         super().__init__(environment, module)
         self.variables = {str(value.name): value for value in parameters}
         # For each open block, what the variables that it has assigned were before it.
         self._before: list[dict[str, ir.Value]] = [{}]
         self._loops = 0
-        self.may_call_grad = False
+        self._marks_variables = marks_variables
 
     def statements(self, nodes: list[syntax.Statement]) -> None:
         for node in nodes:
@@ -173,14 +189,13 @@ class Statements(Expressions):
                 value = self.apply(
                     span, "+", [self.read(target.name, left), value], labels=[left, right]
                 )
-            elif self.may_call_grad and (value.literal or value.name is not None):
+            elif self._marks_variables and (value.literal or value.name is not None):
                 value = self._own_value(span, value)
             if node.accumulates:
                 self._mark_accumulating()
             self._set(target.name, value)
 
     def _own_value(self, span: Span, shared: ir.Value) -> ir.Value:
-        """After `B = A` the two have different gradients, so they cannot be one value."""
         value = self.apply(span, "@variable", [shared])
         value.type = shared.type
         return value

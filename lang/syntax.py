@@ -138,6 +138,8 @@ class Declared(Node):
 
 @dataclass(slots=True, eq=False)
 class Function(Node):
+    """Its place is that of its name."""
+
     name: str
     parameters: list[Declared]
     results: list[Declared]

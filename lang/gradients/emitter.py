@@ -149,8 +149,8 @@ class Emitter(Statements):
         assert isinstance(callee, str)
         if simpler := self._simplified(callee, operands):
             return [simpler]
-        results, unlabelled = [ir.Value() for _ in range(count)], [None] * len(operands)
-        call = self.environment.apply(span, callee, operands, results, names, unlabelled)
+        results = [ir.Value() for _ in range(count)]
+        call = self.environment.apply(span, callee, operands, results, names)
         try:
             types = result_types(call)
         except Fault:  # raised again if it is reached

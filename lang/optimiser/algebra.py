@@ -39,7 +39,7 @@ def aggregate_transpose(scope: Scope, statement: ir.Apply) -> Replacement | None
     if name not in _ACROSS:
         return None
     across = scope.apply(span, _ACROSS[name], [X])
-    return Replacement([across, scope.apply(span, "t", [*across.results], result, labels=[None])])
+    return Replacement([across, scope.apply(span, "t", [*across.results], result)])
 
 
 def _stretched_vector(scope: Scope, value: ir.Value) -> ir.Value | None:

@@ -72,6 +72,7 @@ PROGRAMS = {
     "recursion": "R = A %*% power(B * s, 7)",
     "mutual recursion": "R = even(s, 4) * A; for (i in 1:2) R = R * odd(mean(B), 3)",
     "eval": 'R = eval("layer", A, B) * eval("sum", B)',
+    "eval of a factor": 'R = eval("t", A) %*% eval("%*%", A, B)',
     "list": "R = model(list(B, t(B) * s, B), A)",
     "named list": """L = list(w=B, x=A, inner=list(s, "text")); L["w"] = B * B
         R = as.matrix(L["x"]) %*% as.matrix(L["w"]) * as.scalar(as.list(L["inner"])[1])""",
@@ -115,6 +116,9 @@ def numbers(script, **settings):
         # Copies are different variables, and one depends on the other.
         ("z = 3; x = z; y = z; [a, b] = grad(x * y ^ 2, x, y); print(a); print(b)", [9, 18]),
         ("x = 3; y = x; [a, b] = grad(x * y, x, y); print(a); print(b)", [6, 3]),
+        ("x = 3; y = x; print(grad /* of y */ (x * y, y))", [3]),
+        ("f = function(double x) { y = x; print(grad(x * y, y)) }; f(3)", [3]),
+        ("f = function() { x = 2.0; y = grad(x * x * x, x); print(grad(y, x)) }; f()", [12]),
         ("x = 3; y = detach(x); print(grad(x * y, x))", [3]),
         ("x = 3; y = 5; l = x * y; print(grad(l, x)); print(grad(l, y) + grad(l, x))", [5, 8]),
         ("x = 3; y = 5; a = grad(x * y, x, y); print(a)", [5]),
