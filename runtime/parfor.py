@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
-from itertools import pairwise, takewhile
+from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..instructions.values import Value, kind_of
@@ -75,8 +75,7 @@ class Runs(NamedTuple):
         start = self.parfor.unowned(self.start)
 
         def run(worker: RunSession, iterations: range) -> list[Value]:
-            wanted = takewhile(lambda _: not threads.abandoned.is_set(), iterations)
-            return self.parfor.run(worker, wanted, start, self.inputs)
+            return self.parfor.run(worker, iterations, start, self.inputs)
 
         pairs = zip(self.iterations[first:], self.seeds[first:], strict=True)
         with closing(Threads(session, self.workers)) as threads:

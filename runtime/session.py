@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from ..instructions.native.policy import Policy
 from ..instructions.session import C, Team
 from ..lang.errors import Fault
-from .control import CURRENT
+from .control import CURRENT, Stopped
 from .threads import Threads
 
 if TYPE_CHECKING:
@@ -39,9 +39,10 @@ class RunSession:
         self.last_device = "cpu"
         self.seeds = engine.seeds
         self._governed = governed = CURRENT.get()
-        #: If there is a `Control`, what raises once the run is to end.
+        #: If anything may end the run early, what raises once it is to end.
         self.check = governed and governed.check
         self._held_lines: list[str] | None = None
+        self._workers: set[RunSession] = set()
         self._kept: dict[Callable[[], Any], Any] = {}
 
     def for_worker(self, threads: int, runs: int, seed: int, lines: list[str]) -> RunSession:
@@ -51,8 +52,21 @@ class RunSession:
         worker.native = self.native.branch(runs)
         worker.tallies, worker.nests = {}, {}
         worker.seeds = random.Random(seed)
-        worker._held_lines = lines
+        worker._held_lines, worker._workers = lines, set()
+        self._workers.add(worker)
         return worker
+
+    def join(self, worker: RunSession) -> None:
+        """Take back a worker whose job has ended."""
+        self._workers.discard(worker)
+        self.native.join(worker.native)
+
+    def abandon_workers(self) -> None:
+        """End the jobs that are still running, and theirs, when they next check."""
+        workers, self._workers = self._workers, set()
+        for worker in list(workers):
+            worker.check = _abandoned
+            worker.abandon_workers()
 
     def apart(self, lines: list[str] | None = None) -> RunSession:
         """A session that keeps things of its own, and perhaps prints into `lines`."""
@@ -118,5 +132,11 @@ class RunSession:
                 self._kept.clear()
 
 
+def _abandoned() -> None:
+    raise Stopped("nobody waits for this job any more")
+
+
 class _Said(set[str]):
+    """The notes that a run has given."""
+
     close = set.clear

@@ -6,7 +6,6 @@ the output does not depend on which thread is faster.
 
 from __future__ import annotations
 
-import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
@@ -36,8 +35,6 @@ class Threads:
         #: One stream serves the whole GPU, so its jobs take turns.
         self.count = 1 if session.engine.placement else min(most, session.threads)
         self._threads_each = session.threads // self.count
-        #: Set once nobody waits for the jobs that are still running.
-        self.abandoned = threading.Event()
         self._pool = ThreadPoolExecutor(self.count, thread_name_prefix="dmlrt-parfor")
         self._stack = ExitStack()
         if self.count > 1:
@@ -62,7 +59,7 @@ class Threads:
             except Exception:
                 self._print(lines)
                 raise
-            session.native.join(worker.native)
+            session.join(worker)
             self._print(lines)
             yield outcome
 
@@ -74,7 +71,7 @@ class Threads:
         return list(self.outcomes(jobs_of(self._session, work, calls)))
 
     def close(self) -> None:
-        self.abandoned.set()
+        self._session.abandon_workers()
         self._pool.shutdown(wait=False, cancel_futures=True)
         self._stack.close()
 

@@ -156,6 +156,25 @@ def test_the_first_failing_iteration_is_reported_after_what_came_before(capsys):
     assert capsys.readouterr().out == "1\n2\n3\n4\n"
 
 
+@pytest.mark.parametrize(
+    "endless", ["while (TRUE) x = time()", "parfor (j in 1:2) while (TRUE) x = time()"]
+)
+def test_a_failure_ends_the_iterations_that_are_still_running(endless, monkeypatch):
+    threads = set()
+
+    def threads_seen():
+        threads.add(threading.current_thread())
+        return len(threads)
+
+    monkeypatch.setattr(clock, "kernel", threads_seen)
+    first = "while (time() < 2) {} stop('first')"
+    text = f"parfor (i in 1:2) {{ if (i == 1) {{ {first} }} {endless} }}"
+    assert failure(text, threads=4).message == "first"
+    for thread in list(threads):
+        thread.join(30)
+        assert not thread.is_alive()
+
+
 def test_recursion_and_eval_inside():
     text = """f = function(int n) return (int r) { r = 1; if (n > 1) r = n * f(n - 1) }
     R = matrix(0, 4, 1); parfor (i in 1:4) R[i, 1] = eval("f", i); print(sum(R))"""
