@@ -30,9 +30,7 @@ def find_library(named: str | None) -> Path | None:
 
 
 def shipped_scripts() -> Path:
-    from .. import scripts
-
-    return Path(scripts.__file__).parent
+    return Path(__file__).parents[1] / "scripts"
 
 
 def _open_library(location: Path) -> dict[str, Callable[[], bytes]]:
@@ -90,7 +88,7 @@ class Files:
         for candidate in (path, os.path.join("scripts", path)):
             if self._allow_disk and os.path.isfile(candidate):
                 return _from_disk(candidate)
-        if path.startswith("dmlrt/") and (own := shipped_scripts() / path[6:]).is_file():
+        if path.startswith("dmlrt/") and os.path.isfile(own := shipped_scripts() / path[6:]):
             return _from_disk(own)
         if (in_library := path.removeprefix("scripts/")) in self._library:
             return self._from_library(in_library)
@@ -107,12 +105,15 @@ class Files:
 
     def _from_library(self, path: str) -> Found:
         name = f"scripts/{path}"
-        text = corrected(path, decode(self._library[path]()))
+        try:
+            text = corrected(path, decode(self._library[path]()))
+        except Exception as fault:  # each way of packing a file has errors of its own
+            raise DMLError(f"cannot read {name} of the library: {fault}") from None
         return Found(path, Source(name, text, in_library=True), parsed)
 
 
 def _from_disk(path: str | os.PathLike[str]) -> Found:
-    source = read_source(path)
+    source = read_source(path)  # which also refuses what is no path
     return Found(os.path.realpath(path), source)
 
 

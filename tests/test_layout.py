@@ -14,13 +14,14 @@ MAY_IMPORT = {
     "lang": set(),
     "gpu": set(),
     "instructions": {"lang", "gpu"},
-    "runtime": {"lang", "gpu", "instructions", "scripts"},
+    "runtime": {"lang", "gpu", "instructions"},
 }
 
 
-def imported_folders(path):
+def imported_folders(text, path):
+    """What follows `dmlrt.` in each import of the file at `path`, wherever that stands in it."""
     package = ".".join(["dmlrt", *path.relative_to(ROOT).parent.parts])
-    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+    for node in ast.walk(ast.parse(text)):
         names = [each.name for each in node.names] if isinstance(node, ast.Import) else []
         if isinstance(node, ast.ImportFrom):
             base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
@@ -30,9 +31,27 @@ def imported_folders(path):
 
 @pytest.mark.parametrize("folder", MAY_IMPORT)
 def test_import_directions(folder):
-    found = {each for path in (ROOT / folder).rglob("*.py") for each in imported_folders(path)}
-    assert folder in found
-    assert found - {folder} <= MAY_IMPORT[folder]
+    found = [
+        (each, str(path.relative_to(ROOT)))
+        for path in (ROOT / folder).rglob("*.py")
+        for each in imported_folders(path.read_text("utf-8"), path)
+    ]
+    assert found
+    assert not [(each, path) for each, path in found if each not in {folder, *MAY_IMPORT[folder]}]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "from ..runtime.config import Config",
+        "from .. import runtime",
+        "import os, dmlrt.runtime.config",
+        "def late():\n from dmlrt import runtime",
+        "if TYPE_CHECKING:\n from ..runtime import config",
+    ],
+)
+def test_every_way_of_importing_is_seen(text):
+    assert list(imported_folders(text, ROOT / "lang" / "module.py")) == ["runtime"]
 
 
 def test_every_package_is_listed_for_the_wheel():

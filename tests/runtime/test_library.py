@@ -106,3 +106,14 @@ def test_all_of_apaches_library_checks():
                 failing.add(path.removesuffix(".dml"))
     assert len(files._library) == 316
     assert failing == BROKEN
+
+
+def test_a_damaged_file_of_the_jar_is_named(tmp_path):
+    with zipfile.ZipFile(jar := tmp_path / "jar", "w") as packed:
+        packed.writestr("scripts/builtin/first.dml", "m_first = function() {}")
+    jar.write_bytes(jar.read_bytes().replace(b"function", b"fraction"))
+    assert "cannot read scripts/builtin/first.dml" in failure("first()", library=jar).message
+
+
+def test_a_path_that_is_too_long_is_not_found():
+    assert "cannot find the file" in failure(f"source('dmlrt/{'a' * 300}') as a").message
