@@ -16,9 +16,8 @@ from . import syntax
 from .errors import DMLError, Source, Span, error_at
 from .tree_builder import Malformed, TreeBuilder
 
-_BEFORE_AN_OPERAND = frozenset(
-    ["_ASSIGN", "ACCUMULATE", "AS", "OR", "AND", "COMPARE", "NOT", "SIGN", "TIMES", "MODULUS"]
-) | {"PRODUCT", "POWER"}
+_OPERATORS = {"OR", "AND", "COMPARE", "NOT", "SIGN", "TIMES", "MODULUS", "PRODUCT", "POWER"}
+_BEFORE_AN_OPERAND = {"_ASSIGN", "ACCUMULATE", "AS", *_OPERATORS}
 _CLOSING = {"LPAR": "RPAR", "OPEN": "CLOSE", "LBRACE": "RBRACE"}
 _HINTS = {
     "RETURN": "a function gives the values that its result variables have at its end",
@@ -37,19 +36,19 @@ class _LookAround(PostLex):
 
     def process(self, stream: Iterator[Token]) -> Iterator[Token]:
         tokens = list(stream)
-        types = ["", "", *(token.type for token in tokens), ""]
+        types = [*(token.type for token in tokens), "", ""]  # blank before the start and after
         opened: list[int] = []
-        for place, token in enumerate(tokens):
+        for at, token in enumerate(tokens):
             if token.type == "OPEN":
-                opened.append(place)
-            elif token == "<-" and types[place] in ("LPAR", "COMMA"):
-                token.type = "_MISPLACED_ARROW" if types[place + 1] == "NAME" else token.type
+                opened.append(at)
+            elif token == "<-" and types[at - 1] == "NAME" and types[at - 2] in ("LPAR", "COMMA"):
+                token.type = "_MISPLACED_ARROW"
             elif token.type == "CLOSE" and opened:
                 start = opened.pop()
                 indexes_a_target = (
-                    types[start + 1] == "NAME" and types[start] not in _BEFORE_AN_OPERAND
+                    types[start - 1] == "NAME" and types[start - 2] not in _BEFORE_AN_OPERAND
                 )
-                if types[place + 3] == "_ASSIGN" and not indexes_a_target:
+                if types[at + 1] == "_ASSIGN" and not indexes_a_target:
                     tokens[start].type = "_OPEN_TARGETS"
         return iter(tokens)
 
@@ -57,7 +56,7 @@ class _LookAround(PostLex):
 def _cache_file() -> str | bool:
     try:
         folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "dmlrt")
-        folder.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     except (OSError, RuntimeError):
         return False
     return str(folder / f"parser-{sys.implementation.cache_tag}")
@@ -101,34 +100,42 @@ def _stray_character(source: Source, offset: int) -> DMLError:
     return error_at(span, f"syntax error: unexpected character {shown}", hint)
 
 
+def _span(source: Source, token: Token) -> Span:
+    return Span(source, token.start_pos or 0, token.end_pos or 0)
+
+
 def _misplaced_token(source: Source, fault: UnexpectedToken) -> DMLError:
-    token = fault.token
-    span = Span(source, token.start_pos or 0, token.end_pos or 0)
+    token, span = fault.token, _span(source, fault.token)
     tokens = list(_parser().lex(source.text))
     if token.type == "$END":
         if (opening := _never_closed(tokens)) is not None:
-            span = Span(source, opening.start_pos or 0, opening.end_pos or 0)
-            return error_at(span, f"syntax error: this '{opening}' is never closed")
+            message = f"syntax error: this '{opening}' is never closed"
+            return error_at(_span(source, opening), message)
         return error_at(span, "syntax error: the script ends in the middle of a statement")
-    hint = _HINTS.get(token.type)
     if "ACCUMULATE" in fault.expected and "LPAR" in fault.expected:
         name = [each for each in tokens if (each.end_pos or 0) <= span.start][-1]
-        span = Span(source, name.start_pos or 0, name.end_pos or 0)
         hint = f"DML has no {name}" if name in ("break", "continue", "next") else None
         if token.type in ("SIGN", "TIMES"):
             hint = f"of the short forms DML has only +=, so write {name} = {name} {token} ..."
-        return error_at(span, f"syntax error: '{name}' starts no assignment or call", hint)
-    if hint is None and source.text[span.start - 1 : span.end] in _FOREIGN_OPERATORS:
-        hint = _FOREIGN_OPERATORS[source.text[span.start - 1 : span.end]]
-    elif hint is None and fault.expected == {"LPAR"}:
-        hint = "a '(' is missing before it"
-    elif hint is None and fault.expected == {"NAME", "OPEN"}:
-        hint = "a parameter or result has a type and a name, as in matrix[double] X"
-    elif hint is None and "INT" in fault.expected:
-        hint = "a value is missing before it"
-    elif hint is None and (opening := _never_closed(tokens)) is not None:
-        hint = f"the '{opening}' on line {opening.line} is never closed"
+        message = f"syntax error: '{name}' starts no assignment or call"
+        return error_at(_span(source, name), message, hint)
+    hint = (
+        _HINTS.get(token.type)
+        or _FOREIGN_OPERATORS.get(source.text[span.start - 1 : span.end])
+        or _what_is_missing(fault.expected, tokens)
+    )
     return error_at(span, f"syntax error: unexpected '{token[:40]}'", hint)
+
+
+def _what_is_missing(expected: set[str], tokens: list[Token]) -> str | None:
+    if expected == {"LPAR"}:
+        return "a '(' is missing before it"
+    if expected == {"NAME", "OPEN"}:
+        return "a parameter or result has a type and a name, as in matrix[double] X"
+    if "INT" in expected:
+        return "a value is missing before it"
+    opening = _never_closed(tokens)
+    return opening and f"the '{opening}' on line {opening.line} is never closed"
 
 
 def _never_closed(tokens: list[Token]) -> Token | None:
