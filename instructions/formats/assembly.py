@@ -14,8 +14,8 @@ from ..allocation import LONGEST_SIDE, from_cells
 from ..host_memory import require_bytes, require_matrix
 from ..sparsity import DENSEST, scipy_sparse, settle, worth_sparse
 from ..values import Dense, Matrix, is_sparse
+from .lines import row_ranges
 from .source import Source
-from .text import row_ranges
 
 # A stated size is believed if it costs less than this, or than this much for each value found.
 _CHEAP_BYTES, _BYTES_A_VALUE = 2**29, 2**13

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from ...lang.errors import Fault, did_you_mean
 from ...lang.types import Kind
+from .lines import all_blocks
 from .source import Source, extension_of
-from .text import all_blocks
 
 _TABLES = Kind.MATRIX | Kind.FRAME
 
@@ -46,7 +46,7 @@ def _starts(pattern: bytes) -> re.Pattern[bytes]:
 FORMATS = {
     format.name: format
     for format in (
-        Format("csv", "delimited", _TABLES, (".csv", ".tsv")),
+        Format("csv", "csv", _TABLES, (".csv", ".tsv")),
         Format("text", "cell_list", _TABLES, (".ijv",)),
         Format("mm", "matrix_market", Kind.MATRIX, (".mtx", ".mm"), None, False),
         Format("libsvm", "libsvm", Kind.MATRIX, (".libsvm", ".svm")),

@@ -14,9 +14,9 @@ from ..frame_casts import BadCell, convert, quoted
 from ..values import Matrix, Value
 from .assembly import count_non_zeros, require_plausible, scattered
 from .entries import PLACEHOLDER, Entries, is_entry, read_entries, write_entries
+from .lines import all_blocks, row_ranges, write_lines
 from .options import Options
 from .source import Source
-from .text import all_blocks, row_ranges, write_lines
 
 _FRAME_LINE = re.compile(r"\s*(-?\d{1,18})[ \t]+(\d{1,18})[ \t]+(\S.*?)[ \t]*", re.ASCII)
 # In place of a row, these mark a column's transform metadata.

@@ -13,9 +13,9 @@ from ...lang.types import Shape, size_text
 from ..frame_casts import MISSING_WORDS, quoted
 from ..values import Dense, Matrix
 from .assembly import non_zeros
+from .lines import Block, write_lines
 from .numerals import PLAIN, double_texts, plain_table
 from .source import Part, Source
-from .text import Block, write_lines
 
 #: SystemDS writes this where there is no cell to list, since it cannot read an empty file.
 PLACEHOLDER = "0 0 0"

@@ -16,10 +16,10 @@ from ..sparsity import csr, dense
 from ..values import Dense, Matrix
 from .assembly import scattered
 from .entries import Entries, read_number
+from .lines import Block, all_blocks, row_ranges, write_lines
 from .numerals import double_texts, plain_table
 from .options import Options
 from .source import Source
-from .text import Block, all_blocks, row_ranges, write_lines
 
 
 def read(source: Source) -> Matrix:

@@ -14,9 +14,9 @@ from ..frame_casts import quoted
 from ..values import Dense, Matrix
 from .assembly import count_non_zeros, require_plausible, scattered
 from .entries import Entries, read_entries, write_entries
+from .lines import Block, all_blocks, write_lines
 from .options import Options
 from .source import Source
-from .text import Block, all_blocks, write_lines
 
 _BANNER = (
     ("%%matrixmarket",),

@@ -19,11 +19,11 @@ from ..frame_casts import column_numbers, convert_named
 from ..sparsity import dense
 from ..values import Matrix, Value
 from .assembly import RowStack
+from .lines import row_ranges
 from .options import Options
 from .pieces import Place, Readers
 from .source import Part, Source
 from .tensors import tell_if_rounded
-from .text import row_ranges
 
 # Under this key, a frame's file keeps what Parquet's own schema cannot say of each column.
 _COLUMNS_KEY = b"dmlrt.columns"

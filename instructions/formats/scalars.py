@@ -8,8 +8,8 @@ from typing import Any, BinaryIO
 from ...lang.types import INT_MAX, INT_MIN, Scalar
 from ..frame_casts import quoted, word_number
 from ..spelling import scalar_text
+from .lines import all_blocks
 from .source import Source
-from .text import all_blocks
 
 _TYPE_NAMES = {float: "double", int: "int", bool: "boolean", str: "string"}
 _WHOLE = re.compile(r"([+-]?\d{1,19})(\.0*)?", re.ASCII)

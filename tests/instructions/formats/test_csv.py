@@ -5,7 +5,7 @@ import gzip
 import numpy as np
 import pytest
 
-from dmlrt.instructions.formats import text
+from dmlrt.instructions.formats import lines
 from dmlrt.instructions.frame import CellType, Column, Frame
 from dmlrt.lang.errors import Fault
 from support.files import Listener, contents, read, rows_of, write
@@ -207,20 +207,20 @@ def test_refusals(load, content, options, message):
 
 
 def test_a_guess_is_told_once(load, monkeypatch):
-    monkeypatch.setattr(text, "BLOCK_BYTES", 16)
+    monkeypatch.setattr(lines, "BLOCK_BYTES", 16)
     assert_told(load("1,2\n" + "NA,\n" * 50)[1], ["NaN", "line 2: empty cells"])
 
 
 @pytest.mark.parametrize("zeros_first", [True, False])
 def test_rows_that_turn_dense_or_sparse(load, monkeypatch, zeros_first):
-    monkeypatch.setattr(text, "BLOCK_BYTES", 64)
+    monkeypatch.setattr(lines, "BLOCK_BYTES", 64)
     X = np.vstack([np.eye(20), np.ones((20, 20))][:: 1 if zeros_first else -1])
     assert np.array_equal(load("\n".join(",".join(map(str, row)) for row in X))[0], X)
 
 
 @pytest.mark.parametrize("odd", ["w", "é", "w\0", "w" * 40])
 def test_words_that_recur_in_many_blocks(load, monkeypatch, odd):
-    monkeypatch.setattr(text, "BLOCK_BYTES", 4096)
+    monkeypatch.setattr(lines, "BLOCK_BYTES", 4096)
     words = [odd, "w"] + [f"customer {row % 500}" for row in range(20_000)]
     column = load("\n".join(words), data_type="frame", rows=len(words))[0].columns[0]
     assert column.cells() == words

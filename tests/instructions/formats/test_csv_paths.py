@@ -6,7 +6,8 @@ import sys
 import numpy as np
 import pytest
 
-from dmlrt.instructions.formats import csv_arrow, csv_frame, csv_matrix, csv_table, text
+from dmlrt.instructions.formats import lines
+from dmlrt.instructions.formats.csv import arrow, frame, matrix, table
 from dmlrt.instructions.native.policy import Policy
 from dmlrt.lang.errors import Fault
 from support.files import Listener, contents, read
@@ -87,28 +88,28 @@ def outcome(path, threads=1, native="never", **options):
 )
 def test_every_path_agrees(tmp_path, monkeypatch, usual, odd, options):
     path, random, quick = tmp_path / "t.csv", np.random.default_rng(7), []
-    module, name = (csv_frame, "texts") if "data_type" in options else (csv_arrow, "_parse")
+    module, name = (frame, "texts") if "data_type" in options else (arrow, "_parse")
     parse = getattr(module, name)
     monkeypatch.setattr(module, name, lambda *a: quick.append(made := parse(*a)) or made)
     for _ in range(50):
         content, sep = random_table(random, usual, odd)
         path.write_bytes(content)
         with monkeypatch.context() as patch:
-            patch.setattr(csv_matrix._Parser, "quickly", lambda *_: None)
-            patch.setattr(csv_frame, "_quickly", lambda *_: None)
+            patch.setattr(matrix._Parser, "quickly", lambda *_: None)
+            patch.setattr(frame, "_quickly", lambda *_: None)
             expected = outcome(path, sep=sep, **options)
         with monkeypatch.context() as patch:
-            patch.setattr(text, "BLOCK_BYTES", int(random.integers(20, 90)))
+            patch.setattr(lines, "BLOCK_BYTES", int(random.integers(20, 90)))
             assert outcome(path, sep=sep, **options) == expected, content
             assert outcome(path, native="at once", sep=sep, **options) == expected, content
-            patch.setattr(csv_table, "ARROW_FROM", 0)
-            patch.setattr(csv_table, "BLOCK_BYTES", text.BLOCK_BYTES)
+            patch.setattr(table, "ARROW_FROM", 0)
+            patch.setattr(table, "BLOCK_BYTES", lines.BLOCK_BYTES)
             assert outcome(path, threads=2, sep=sep, **options) == expected, content
     assert sum(batch is not None for batch in quick) > 50
 
 
 def test_a_cell_longer_than_many_blocks(tmp_path, monkeypatch):
-    monkeypatch.setattr(text, "BLOCK_BYTES", 16)
+    monkeypatch.setattr(lines, "BLOCK_BYTES", 16)
     essay = "line, with a comma\n" * 200 + "end"
     (tmp_path / "t.csv").write_text(f'1,"{essay}"\n2,b\n3,c,d\n')
     with pytest.raises(Fault, match="line 203: the row has 3 cells"):
@@ -120,7 +121,7 @@ def test_without_pyarrow(tmp_path):
     (tmp_path / "x.parquet").write_bytes(b"PAR1\x15")
     script = """
 import sys, numpy, types
-from dmlrt.instructions.formats import csv_table
+from dmlrt.instructions.formats.csv import table
 from dmlrt.instructions.formats.options import Options
 from dmlrt.instructions.formats.reading import read_value
 from dmlrt.instructions.native.policy import Policy
@@ -128,7 +129,7 @@ session = types.SimpleNamespace(dtype=numpy.dtype(float), threads=2, require_io=
 session.native = Policy()
 print(read_value("x.csv", Options(), session).sum(), {"pyarrow", "scipy"} & set(sys.modules))
 sys.modules["pyarrow"] = None
-csv_table.ARROW_FROM = 0
+table.ARROW_FROM = 0
 print(read_value("x.csv", Options(), session).sum())
 try:
     read_value("x.parquet", Options(), session)

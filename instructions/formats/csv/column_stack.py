@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..frame import WORD, CellType, Column
-from ..values import Dense
+from ...frame import WORD, CellType, Column
+from ...values import Dense
 
 _FEWEST_MERGED, _SAMPLE = 2**14, 2**17
 _LONGEST_MERGED = 31

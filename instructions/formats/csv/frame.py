@@ -9,16 +9,16 @@ from functools import partial
 
 import numpy as np
 
-from ..frame import CellType, Column, Frame, default_names
-from ..frame_casts import MISSING_WORDS, BadCell, convert, map_cells, quoted, without_words
-from ..spelling import double_text
-from ..values import Dense
+from ...frame import CellType, Column, Frame, default_names
+from ...frame_casts import MISSING_WORDS, BadCell, convert, map_cells, quoted, without_words
+from ...spelling import double_text
+from ...values import Dense
+from ..lines import Block
+from ..numerals import PLAIN, NumberStyle, guess_style, is_ambiguous, is_number
+from ..source import Source
 from .column_stack import ColumnStack
-from .csv_table import Table
-from .csv_words import texts
-from .numerals import PLAIN, NumberStyle, guess_style, is_ambiguous, is_number
-from .source import Source
-from .text import Block
+from .table import Table
+from .words import texts
 
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
 _WORDS_TO_GUESS_FROM = 1000

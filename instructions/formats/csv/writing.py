@@ -1,4 +1,4 @@
-"""The format `csv`."""
+"""A matrix or a frame as CSV."""
 
 from __future__ import annotations
 
@@ -7,26 +7,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, BinaryIO
 
-from ..frame import CellType, Column, Frame, Learnt, default_names
-from ..frame_casts import convert, map_cells
-from ..sparsity import dense
-from ..spelling import parse_double
-from ..values import Matrix, Value
-from .csv_frame import read_frame
-from .csv_layout import DISTINCT_MARK, IMPUTED_MARK
-from .csv_matrix import read_matrix
-from .csv_pieces import read_in_pieces as read_in_pieces
-from .numerals import double_texts
-from .options import Options
-from .pieces import Place
-from .source import Source
-from .text import row_ranges, write_lines
+from ...frame import CellType, Column, Frame, Learnt, default_names
+from ...frame_casts import convert, map_cells
+from ...sparsity import dense
+from ...spelling import parse_double
+from ...values import Matrix, Value
+from ..lines import row_ranges, write_lines
+from ..numerals import double_texts
+from ..options import Options
+from ..pieces import Place
+from .layout import DISTINCT_MARK, IMPUTED_MARK
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-
-
-def read(source: Source) -> Value:
-    return read_frame(source) if source.wants_frame else read_matrix(source)
 
 
 def write(value: Value, stream: BinaryIO, options: Options) -> dict[str, Any]:

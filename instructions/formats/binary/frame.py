@@ -12,11 +12,11 @@ from typing import BinaryIO
 
 import numpy as np
 
-from ..frame import CellType, Column, Frame, Learnt, default_names
-from ..values import Dense
-from .assembly import require_plausible
+from ...frame import CellType, Column, Frame, Learnt, default_names
+from ...values import Dense
+from ..assembly import require_plausible
+from ..source import Source
 from .sequence_file import Classes, Cursor, Writer, java_text, records
-from .source import Source
 
 CLASSES = Classes(
     b"org.apache.hadoop.io.LongWritable", b"org.apache.sysds.runtime.frame.data.FrameBlock"

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..frame import WORD, Column
-from ..values import Dense
+from ...frame import WORD, Column
+from ...values import Dense
 from .column_stack import equal_rows
-from .csv_records import Dialect
+from .records import Dialect
 
 _QUOTE, _FEED = b'"\n'
 # Cells up to this long are copied without becoming Python strings.
@@ -17,7 +17,7 @@ _MASKS = (np.tri(_SHORT_CELL + 1, _SHORT_CELL, -1, np.uint8) * 255).view(np.uint
 
 
 def texts(data: bytes, dialect: Dialect, width: int) -> list[Column] | None:
-    """The cells of `csv_records`, or None if that is not certain. An empty one is still a word."""
+    """The cells of `records.py`, or None if that is not certain. An empty one is still a word."""
     if not dialect.is_plain(data):
         return None
     if b"\r" in data:

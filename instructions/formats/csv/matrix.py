@@ -8,17 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...lang.errors import Fault
-from ...lang.types import Shape
-from ..frame_casts import MISSING_WORDS, word_number
-from ..tuned import numerals as tuned
-from ..values import Dense, Matrix
-from .assembly import RowStack
-from .csv_records import BLANKS, Record
-from .csv_table import Table
-from .numerals import plain_table
-from .source import Source
-from .text import Block
+from ....lang.errors import Fault
+from ....lang.types import Shape
+from ...frame_casts import MISSING_WORDS, word_number
+from ...tuned import numerals as tuned
+from ...values import Dense, Matrix
+from ..assembly import RowStack
+from ..lines import Block
+from ..numerals import plain_table
+from ..source import Source
+from .records import BLANKS, Record
+from .table import Table
 
 
 class _Cells(NamedTuple):
@@ -88,7 +88,7 @@ class _Parser:
         return _Cells(values) if values is not None and values.shape[1] == table.width else None
 
     def _by_arrow(self, data: bytes) -> _Cells | None:
-        from .csv_arrow import numbers
+        from .arrow import numbers
 
         table = self._table
         if found := numbers(data, table.dialect, table.width, [""]):

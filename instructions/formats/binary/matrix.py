@@ -19,15 +19,15 @@ from typing import Any, BinaryIO, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ...lang.errors import Fault
-from ...lang.types import Shape, size_text
-from ..sparsity import worth_sparse
-from ..values import Dense, Matrix, is_sparse
-from .assembly import count_non_zeros, require_plausible, scattered
-from .options import Options
-from .pieces import Readers
+from ....lang.errors import Fault
+from ....lang.types import Shape, size_text
+from ...sparsity import worth_sparse
+from ...values import Dense, Matrix, is_sparse
+from ..assembly import count_non_zeros, require_plausible, scattered
+from ..options import Options
+from ..pieces import Readers
+from ..source import Source
 from .sequence_file import Classes, Cursor, Writer, records
-from .source import Source
 
 CLASSES = Classes(
     b"org.apache.sysds.runtime.matrix.data.MatrixIndexes",

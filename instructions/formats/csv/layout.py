@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import dropwhile, takewhile
 
-from ...lang.errors import count_of
-from ..frame import Learnt
-from ..frame_casts import MISSING_WORDS, TRUTHS, quoted
-from .csv_records import BLANKS, Dialect, Record
-from .numerals import is_number
-from .source import Source, extension_of
-from .text import Block
+from ....lang.errors import count_of
+from ...frame import Learnt
+from ...frame_casts import MISSING_WORDS, TRUTHS, quoted
+from ..lines import Block
+from ..numerals import is_number
+from ..source import Source, extension_of
+from .records import BLANKS, Dialect, Record
 
 IMPUTED_MARK, DISTINCT_MARK = "#Meta·MV", "#Meta·ND"
 

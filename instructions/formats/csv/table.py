@@ -12,14 +12,14 @@ from typing import TypeVar
 
 import numpy as np
 
-from ...lang.errors import Fault, count_of
-from ...lang.types import Shape
-from ..values import Dense
-from .csv_layout import Layout, choose_dialect, find_layout
-from .csv_records import Record
-from .numerals import NumberStyle, guess_style
-from .source import Source
-from .text import BLOCK_BYTES, Block, blocks_of, count_line_ends
+from ....lang.errors import Fault, count_of
+from ....lang.types import Shape
+from ...values import Dense
+from ..lines import BLOCK_BYTES, Block, blocks_of, count_line_ends
+from ..numerals import NumberStyle, guess_style
+from ..source import Source
+from .layout import Layout, choose_dialect, find_layout
+from .records import Record
 
 T = TypeVar("T")
 

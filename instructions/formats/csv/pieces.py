@@ -8,15 +8,15 @@ from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
-from ..values import Matrix
-from .csv_layout import Layout
-from .csv_matrix import parsed_rows, used_shape
-from .csv_records import Dialect
-from .csv_table import Extent, Table
-from .numerals import NumberStyle
-from .pieces import Readers
-from .source import Part, Source
-from .text import Block, blocks_of, count_line_ends, wide_encoding
+from ...values import Matrix
+from ..lines import Block, blocks_of, count_line_ends, wide_encoding
+from ..numerals import NumberStyle
+from ..pieces import Readers
+from ..source import Part, Source
+from .layout import Layout
+from .matrix import parsed_rows, used_shape
+from .records import Dialect
+from .table import Extent, Table
 
 
 class _Piece(NamedTuple):

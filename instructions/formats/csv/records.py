@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..values import Dense
-from .text import Block, count_line_ends
+from ...values import Dense
+from ..lines import Block, count_line_ends
 
 #: The separator of columns that are lined up with any number of spaces.
 BLANKS = "blanks"

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from ..values import Dense
-from .csv_records import Dialect
+from ...values import Dense
+from .records import Dialect
 
 _LONGEST_BLOCK = 2**30
 
@@ -20,7 +20,7 @@ def numbers(
     data: bytes, dialect: Dialect, width: int, nulls: Collection[str]
 ) -> tuple[Dense, bool] | None:
     """The cells, with NaN for the words in `nulls`, and whether there was such a word. None unless
-    they are certain to be those of `csv_records`."""
+    they are certain to be those of `records.py`."""
     # Arrow skips a byte order mark in any block, and takes C's `nan(123)` for a number.
     if data.startswith(codecs.BOM_UTF8) or b"(" in data or len(data) > _LONGEST_BLOCK:
         return None

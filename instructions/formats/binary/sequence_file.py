@@ -9,9 +9,9 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from ...lang.errors import Fault
-from ..values import Dense
-from .source import Part
+from ....lang.errors import Fault
+from ...values import Dense
+from ..source import Part
 
 _MAGIC = b"SEQ\x06"
 _SYNC_LENGTH = -1
