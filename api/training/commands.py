@@ -15,11 +15,11 @@ from ..options import flags_of
 from ..runtime.config import Config
 from ..runtime.config_files import parse_assignment
 from .config import TrainingConfig
+from .data.reading import READ_OPTIONS, file_session, frame_of_columns
 from .declarations import Json, Problem, Table
 from .folder import RunFolder
 from .keys import DATA_KEYS
 from .model import load_model, reporting_faults
-from .reading import READ_OPTIONS, file_session, frame_of_columns
 from .trainer import run
 
 

@@ -16,9 +16,9 @@ import numpy as np
 from ..instructions.values import Value
 from ..lang.errors import Fault
 from .checkpoints import Checkpoint
+from .data.fitting import Examples
 from .declarations import Json
 from .execution import Functions, Matrices
-from .fitting import Examples
 from .folder import BEST, LATEST, RunFolder
 from .progress import Silent, figures_text
 from .recipe import Recipe

@@ -18,9 +18,9 @@ from ..runtime.text_files import read_source
 from ..version import __version__
 from . import custom_layers
 from .checkpoints import FORMAT, Checkpoint, known_fields, require_known_format
+from .data.preparation import Preparation
 from .declarations import Json, Problem
 from .keys import CONFIG as CONFIG_KEYS
-from .preparation import Preparation
 
 RECORD, CONFIG, SCRIPT, DATA = "run.json", "config.toml", "train.dml", "data.safetensors"
 METRICS, REPORT = "metrics.csv", "report.html"

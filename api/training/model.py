@@ -18,11 +18,11 @@ from ..runtime.config import Config, Settings, settings_of
 from ..tables import is_table
 from .checkpoints import Checkpoint
 from .custom_layers import LayerFiles
+from .data.reading import note, rows_of
 from .declarations import Json
 from .execution import Predictor
 from .folder import BEST, LATEST, Record, RunFolder, write_file
 from .network import fit_network
-from .reading import note, rows_of
 from .recipe import Recipe
 from .script import prediction_script
 
@@ -117,7 +117,7 @@ class Model:
         """Write the model, with its preparation of the data, as ONNX."""
         with reporting_faults():
             try:
-                from .onnx_model import onnx_bytes
+                from .onnx.model import onnx_bytes
             except ModuleNotFoundError as error:
                 if error.name != "onnx":
                     raise

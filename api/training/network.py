@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 from ..instructions.allocation import LONGEST_SIDE
 from ..lang.errors import count_of
 from .custom_layers import LayerFiles, custom_calls
+from .data.preparation import Category, Preparation, listed
 from .declarations import Json, Problem
 from .layers import FITTERS, Calls, Shape, shape_text
-from .preparation import Category, Preparation, listed
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from .data.preparation import Preparation
 from .declarations import Json
 from .keys import MOMENTS
 from .network import Layer
-from .preparation import Preparation
 
 
 @dataclass(frozen=True)

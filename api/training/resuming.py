@@ -8,9 +8,9 @@ from typing import Any
 from ..lang.errors import Fault, count_of
 from ..runtime.toml_places import KeyPath
 from .checkpoints import Checkpoint
+from .data.reading import note
 from .declarations import Json, Problem, key_text, shown
 from .folder import Record
-from .reading import note
 
 _FIXED = (
     *(("data", key) for key in ("scale", "shape", "validation")),

@@ -10,10 +10,10 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from .data.preparation import listed, scaling_text
 from .dml_text import assign, block, comment, literal, pack, unpack
 from .layers import SEED, TRAINING, WhileTraining, shape_text
 from .network import Layer
-from .preparation import listed, scaling_text
 from .recipe import Recipe
 
 _FEWEST_ROWS_AT_ONCE = 256

@@ -21,17 +21,17 @@ from . import folder as names
 from .checkpoints import Checkpoint
 from .config import TrainingConfig
 from .custom_layers import LayerFiles
+from .data.fitting import Dataset
+from .data.reading import Rows, note, rows_of, rows_with_target
 from .declarations import Json, Problem
 from .epochs import Diverged, Loop
 from .execution import rows_keep_apart, running, tried_width
-from .fitting import Dataset
 from .folder import Record, RunFolder, name_of_run
 from .model import Model, reporting_faults
 from .network import Layer, about_layer, fit_network
 from .progress import Silent, figures_text, progress_for
-from .reading import Rows, note, rows_of, rows_with_target
 from .recipe import Recipe
-from .report import report_page
+from .report.page import report_page
 from .resuming import require_enough_epochs, require_same_config, require_same_data
 from .script import training_script
 

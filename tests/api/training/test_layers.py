@@ -211,6 +211,6 @@ def test_a_fault_in_a_custom_layer_is_placed_in_the_users_file(mine):
 
 def test_exporting_without_onnx_names_the_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
-    monkeypatch.delitem(sys.modules, "dmlrt.training.onnx_model", raising=False)
+    monkeypatch.delitem(sys.modules, "dmlrt.training.onnx.model", raising=False)
     with pytest.raises(dmlrt.DMLError, match=r"dmlrt\[onnx\]"):
         dmlrt.train(config(epochs=1), fruit(), progress=False).export_onnx(tmp_path / "model.onnx")

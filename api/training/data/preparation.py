@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from ..instructions.frame import default_names
-from ..instructions.host_memory import require_matrix
-from ..instructions.values import Dense
-from ..lang.errors import Fault, count_of, did_you_mean
+from ...instructions.frame import default_names
+from ...instructions.host_memory import require_matrix
+from ...instructions.values import Dense
+from ...lang.errors import Fault, count_of, did_you_mean
+from ..declarations import Json, shown
 from . import cells
 from .cells import Level, Levels
-from .declarations import Json, shown
 from .reading import Rows, note
 
 

@@ -8,17 +8,17 @@ from importlib.resources import files
 
 import tomli_w
 
-from ..instructions.values import Dense
-from ..lang.errors import count_of
+from ...instructions.values import Dense
+from ...lang.errors import count_of
+from ..checkpoints import Checkpoint
+from ..data.preparation import Category, Feature, Preparation, Quantity, listed, scaling_text
+from ..declarations import Json
+from ..layers import shape_text
+from ..network import Layer
+from ..progress import figure_text
+from ..recipe import Recipe
 from . import charts
-from .checkpoints import Checkpoint
-from .declarations import Json
-from .layers import shape_text
 from .markup import Markup, joined, table, tag
-from .network import Layer
-from .preparation import Category, Feature, Preparation, Quantity, listed, scaling_text
-from .progress import figure_text
-from .recipe import Recipe
 
 _MOST_LABELLED_CLASSES = 20
 _MOST_CONFUSIONS = 12
@@ -60,7 +60,7 @@ def report_page(
         tag("details", tag("summary", "Columns"), _columns(preparation)),
         tag("details", tag("summary", "Config"), tag("pre", tomli_w.dumps(config))),
     ]
-    style = Markup(files(__package__).joinpath("report.css").read_text("utf-8"))
+    style = Markup(files(__package__).joinpath("page.css").read_text("utf-8"))
     head = joined([tag("title", f"{title}: training report"), tag("style", style)])
     return f"{_HEAD}{head}\n{tag('main', *body)}\n</html>\n"
 

@@ -9,11 +9,11 @@ from typing import TypeAlias
 import numpy as np
 from onnx import TensorProto
 
-from ..gpu.images.activation_modes import settle_activation
-from ..gpu.images.resize_weights import resize_band
-from ..instructions.values import Dense
-from .network import Layer
-from .onnx_graph import Graph
+from ...gpu.images.activation_modes import settle_activation
+from ...gpu.images.resize_weights import resize_band
+from ...instructions.values import Dense
+from ..network import Layer
+from .graph import Graph
 
 Weights: TypeAlias = Mapping[str, Dense]
 

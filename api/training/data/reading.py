@@ -13,21 +13,21 @@ from typing import Any
 
 import numpy as np
 
-from ..instructions.formats.catalog import format_by_extension
-from ..instructions.formats.options import SIDECAR_SUFFIX, Options
-from ..instructions.formats.reading import read_value
-from ..instructions.frame import CellType, Column, Frame
-from ..instructions.frame_casts import BadCell, distinct_items
-from ..instructions.sparsity import dense
-from ..instructions.values import Dense, kind_of
-from ..lang.errors import Fault, count_of
-from ..lang.types import Kind
-from ..runtime.config import Settings
-from ..runtime.engine import Engine
-from ..runtime.library import script_from_text
-from ..runtime.program import Program
-from ..runtime.session import RunSession
-from ..tables import frame_from_table, is_table
+from ...instructions.formats.catalog import format_by_extension
+from ...instructions.formats.options import SIDECAR_SUFFIX, Options
+from ...instructions.formats.reading import read_value
+from ...instructions.frame import CellType, Column, Frame
+from ...instructions.frame_casts import BadCell, distinct_items
+from ...instructions.sparsity import dense
+from ...instructions.values import Dense, kind_of
+from ...lang.errors import Fault, count_of
+from ...lang.types import Kind
+from ...runtime.config import Settings
+from ...runtime.engine import Engine
+from ...runtime.library import script_from_text
+from ...runtime.program import Program
+from ...runtime.session import RunSession
+from ...tables import frame_from_table, is_table
 
 #: The keys of [data] that say how to read a file, each with its name in `read`.
 READ_OPTIONS = {

@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, ValueInfoProto, helper, numpy_helper
 
-from ..lang.errors import Fault
-from ..version import __version__
-from .cells import GAP_WORDS, Level
-from .onnx_graph import Graph
-from .onnx_layers import EXPORTERS, Weights, add_layer
-from .preparation import Category, Feature, Preparation, Quantity, is_text, width_of
-from .recipe import Recipe
+from ...lang.errors import Fault
+from ...version import __version__
+from ..data.cells import GAP_WORDS, Level
+from ..data.preparation import Category, Feature, Preparation, Quantity, is_text, width_of
+from ..recipe import Recipe
+from .graph import Graph
+from .layers import EXPORTERS, Weights, add_layer
 
 _ML = "ai.onnx.ml"
 _OPERATOR_SETS, _IR_VERSION = {"": 17, _ML: 4}, 9

@@ -10,8 +10,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..instructions.frame import CellType, Column
-from ..instructions.frame_casts import (
+from ...instructions.frame import CellType, Column
+from ...instructions.frame_casts import (
     MISSING_WORDS,
     BadCell,
     convert,
@@ -20,8 +20,8 @@ from ..instructions.frame_casts import (
     without_words,
     word_number,
 )
-from ..instructions.values import Dense
-from ..lang.errors import Fault
+from ...instructions.values import Dense
+from ...lang.errors import Fault
 from .reading import Rows
 
 #: A category, a token or a class. None is a gap.

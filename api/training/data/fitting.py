@@ -10,14 +10,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..instructions.host_memory import require_matrix
-from ..instructions.values import Dense
-from ..lang.errors import Fault, count_of, did_you_mean
-from ..runtime.toml_places import KeyPath
+from ...instructions.host_memory import require_matrix
+from ...instructions.values import Dense
+from ...lang.errors import Fault, count_of, did_you_mean
+from ...runtime.toml_places import KeyPath
+from ..declarations import Json, Problem
+from ..keys import CLASS_LOSSES
 from . import cells
 from .cells import Level, Levels
-from .declarations import Json, Problem
-from .keys import CLASS_LOSSES
 from .preparation import (
     Category,
     Feature,

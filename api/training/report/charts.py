@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from ..instructions.values import Dense
+from ...instructions.values import Dense
 from .markup import Markup, tag
 
 _WIDTH, _HEIGHT = 440, 270

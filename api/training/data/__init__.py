@@ -1,0 +1,1 @@
+"""A user's table, as the numbers that a network takes."""
