@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from .array import BFLOAT16, DeviceArray
-from .errors import GPUError, NotCapturable
+from .checks import require_choice
+from .errors import GPUError, GPUUnavailable, NotCapturable
 from .kernels import Kernel, Launcher, cached_binary
 from .memory import MOVABLE_KINDS, MemoryFigures, MemoryManager
 from .nvidia.cublas import Cublas
 from .nvidia.cudnn import Cudnn
-from .nvidia.driver import Driver
+from .nvidia.driver import Driver, capability_text
 from .nvidia.library import Library, Loader
 from .nvidia.nvrtc import PRELUDE, Nvrtc
 from .owner import Owner
-from .plans import P, PlanCache
-from .settings import PRECISIONS, GPUSettings, require_choice
+from .plans import PlanCache
+from .settings import PRECISIONS, GPUSettings
 from .sizes import bytes_text
 
 if TYPE_CHECKING:
@@ -30,32 +32,43 @@ if TYPE_CHECKING:
 _DEFAULT_SETTINGS = GPUSettings()
 _NARROW_TYPES: dict[str, np.dtype[Any]] = {"bf16": BFLOAT16, "half": np.dtype("f2")}
 _HOUSEKEEPING = ("Create", "Destroy", "Set", "Get")
+_FIRST_WITH_BFLOAT16 = (8, 0)
+
+L = TypeVar("L", Cublas, Cudnn)
 
 
 class GPUContext(Owner):
     """One card with a stream, library handles, cached plans and a memory manager.
 
-    It raises `GPUUnavailable` if there is no usable GPU. Threads may take turns with it.
+    It raises `GPUUnavailable` if there is no usable GPU. Threads may share it and its algorithm
+    objects: their calls take turns.
     """
 
     def __init__(self, settings: GPUSettings = _DEFAULT_SETTINGS, precision: str = "double"):
+        if not isinstance(settings, GPUSettings):
+            raise TypeError(f"settings must be a GPUSettings, but is {settings!r}")
         require_choice("precision", precision, PRECISIONS)
         self.settings = settings
         self.precision = precision
         #: The type of variables, and the type that tensor cores get them in.
         self.dtype: np.dtype[Any] = np.dtype("f8" if precision == "double" else "f4")
         self.narrow_dtype = _NARROW_TYPES.get(precision, self.dtype)
+        #: Whether products may round their factors further, for the tensor cores.
+        self.narrows = precision not in ("double", "single")
         self._loader = Loader()
+        self._lock = threading.RLock()
         self._launchers: dict[Hashable, Launcher] = {}
         #: For `cellwise`: launches that are laid out already, by expression and layouts.
         self.prepared_launches: dict[Hashable, Any] = {}
+        #: For `fastest`: milliseconds by problem and rival. They outlive the plans.
+        self.timings: dict[str, dict[str, float]] = {}
         self._libraries: list[Library] = []
-        self._kept: dict[Hashable, Any] = {}
         with self.acquiring() as stack:
             self.driver = Driver(self._loader, settings.index)
             stack.callback(self.driver.close)
             self.compiler = Nvrtc(self._loader)
             self.compiler_version = self.compiler.version_text
+            self._require_usable_card()
             self.plans = PlanCache(lambda: self.memory.clock)
             self.memory: MemoryManager = MemoryManager(self.driver, settings, self.plans.drop_idle)
             stack.callback(self.memory.close)
@@ -153,17 +166,15 @@ class GPUContext(Owner):
             launcher = self._launchers[key] = self.memory.retrying(load)
         return launcher
 
-    def kept(self, key: Hashable, build: Callable[[], P]) -> P:
-        """An object that is built once and closed with the context, never to make room."""
-        if key not in self._kept:
-            owned = self.require_open()
-            self._kept[key] = build()
-            owned.callback(self._kept[key].close)
-        return self._kept[key]
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """Keep other threads out, and make this the calling thread's card."""
+        with self._lock, self.driver.current():
+            yield
 
     @contextmanager
     def scope(self) -> Iterator[None]:
-        """Work on this card, from any thread, and then free the matrices and reserves it made.
+        """Work on this card, one thread at a time, and then free the matrices and reserves it made.
 
         After an error, workspaces and plans go too. That holds even for arrays to which a
         traceback still refers.
@@ -187,19 +198,20 @@ class GPUContext(Owner):
 
     def synchronize(self) -> None:
         """Wait for all work on the stream."""
-        self.require_open()
-        self.driver.synchronize()
+        with self._lock:
+            self.require_open()
+            self.driver.synchronize()
 
     def library_files(self) -> list[str]:
         return self._loader.files()
 
     def memory_figures(self) -> MemoryFigures:
-        with self.driver.current():
+        with self.turn():
             return self.memory.figures()
 
     def trim(self) -> None:
         """Close the cached plans, and give all memory that is not in use back to the driver."""
-        with self.driver.current():
+        with self.turn():
             self.plans.clear()
             self.memory.trim()
 
@@ -226,17 +238,34 @@ class GPUContext(Owner):
         return lines
 
     def close(self) -> None:
-        if self.closed:
-            return
-        self._launchers.clear()
-        self.prepared_launches.clear()
-        for name in ("cublas", "cudnn", "_bridge"):
-            vars(self).pop(name, None)
-        self.require_open().callback(self.plans.clear)
-        with self.driver.current():
-            super().close()
+        """Release everything, once the call that another thread may be making has ended."""
+        with self._lock:
+            if self.closed:
+                return
+            self._launchers.clear()
+            self.prepared_launches.clear()
+            for name in ("cublas", "cudnn", "_bridge"):
+                vars(self).pop(name, None)
+            self.require_open().callback(self.plans.clear)
+            with self.driver.current():
+                super().close()
 
-    def _open(self, kind: Callable[[Loader, int], Any]) -> Any:
+    def _require_usable_card(self) -> None:
+        card, known = self.driver.capability, self.compiler.capabilities()
+        has = f"the {self.driver.card_name} has compute capability {capability_text(card)}"
+        if card not in known:
+            span = " to ".join(map(capability_text, (min(known), max(known))))
+            raise GPUUnavailable(
+                f"{has}, and NVRTC {self.compiler_version} compiles for {span}",
+                "upgrade nvidia-cuda-nvrtc" if card > min(known) else None,
+            )
+        if self.precision == "bf16" and card < _FIRST_WITH_BFLOAT16:
+            raise GPUUnavailable(
+                f"{has}, and bf16 needs {capability_text(_FIRST_WITH_BFLOAT16)}",
+                'set precision to "half" or "single"',
+            )
+
+    def _open(self, kind: Callable[[Loader, int], L]) -> L:
         owned = self.require_open()
         with self.driver.current():
             library = self.memory.retrying(partial(kind, self._loader, self.driver.stream))

@@ -41,13 +41,6 @@ KERNEL delay(unsigned long long nanoseconds) {
 )
 
 
-class _Timings(dict[str, dict[str, float]]):
-    """Milliseconds by problem and rival. They outlive the plans."""
-
-    def close(self) -> None:
-        self.clear()
-
-
 def ranked(
     gpu: GPUContext, problem: str, multiplications: int, rivals: Sequence[str], trial: Trial
 ) -> list[str]:
@@ -59,7 +52,7 @@ def ranked(
     """
     if gpu.settings.deterministic or len(rivals) < 2 or multiplications < _LEAST_TIMED:
         return list(rivals)
-    known, driver = gpu.kept(_Timings, _Timings), gpu.driver
+    known, driver = gpu.timings, gpu.driver
     key = f"{driver.card_name} {driver.processors} {driver.version} {gpu.compiler_version}"
     key = f"{key} {sys.prefix} {gpu.precision} {problem}"
     if key not in known:

@@ -35,7 +35,7 @@ MOVABLE_KINDS = ("matrix", "reserve")
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class MemoryFigures:
     """A context's device memory in bytes, and counts of what was done with it."""
 

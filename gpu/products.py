@@ -62,7 +62,7 @@ def matmul(
         gpu.zero(out)
     elif m and n:
         # A product with a vector is bound by memory, so rounding it would gain nothing.
-        narrow = gpu.precision in ("tf32", "bf16", "half") and m > 1 and n > 1
+        narrow = gpu.narrows and m > 1 and n > 1
         if narrow and a.dtype == gpu.dtype:
             a, b = converted(gpu, a, gpu.narrow_dtype), converted(gpu, b, gpu.narrow_dtype)
         left, right = (a.address, a.transposed), (b.address, b.transposed)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
+
+from .checks import require_choice, whole_number
 
 MEMORY_KINDS = ("matrix", "workspace", "reserve", "dropout")
 FREE_POLICIES = ("lazy", "eager")
@@ -13,7 +15,7 @@ RNNS = ("auto", "cudnn", "persistent", "stepwise")
 PRECISIONS = ("double", "single", "tf32", "bf16", "half")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class GPUSettings:
     """Which card to use, and how to treat its memory. A bad value raises `ValueError`."""
 
@@ -44,19 +46,15 @@ class GPUSettings:
         require_choice("eviction", self.eviction, EVICTION_POLICIES)
         require_choice("convolution", self.convolution, CONVOLUTIONS)
         require_choice("rnn", self.rnn, RNNS)
-        for name in ("index", "eager_above", "cache_limit"):
-            if (getattr(self, name) or 0) < 0:
-                raise ValueError(f"{name} cannot be negative, but is {getattr(self, name)}")
+        whole_number("index", self.index, least=0)
+        for name in ("eager_above", "cache_limit"):
+            if (size := getattr(self, name)) is not None:
+                whole_number(f"{name}, in bytes,", size, least=0)
         limit = self.memory_limit
-        if limit is not None and not (0 < limit <= 1 if isinstance(limit, float) else limit > 0):
-            raise ValueError(
-                f"memory_limit must be a size above 0 or a share of at most 1, but is {limit}"
-            )
+        if not isinstance(limit, float | None):
+            whole_number("memory_limit, in bytes,", limit, least=1)
+        elif limit is not None and not 0 < limit <= 1:
+            raise ValueError(f"memory_limit, as a share, is above 0 and at most 1, not {limit}")
 
     def free_policy(self, kind: str) -> str:
         return self.free if isinstance(self.free, str) else self.free.get(kind, "lazy")
-
-
-def require_choice(name: str, value: object, choices: Collection[str]) -> None:
-    if value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(choices)}, but is {value!r}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from .specs import known_mode
+from ..checks import known_mode
 
 # The ceiling of clipped_relu, the scale of elu's negative side, and swish's factor on x.
 _DEFAULT_COEFFICIENTS = {"clipped_relu": 6.0, "elu": 1.0, "swish": 1.0}

@@ -1,23 +1,20 @@
-"""What the public algorithm objects share: checked operands, ours or another library's."""
+"""What the algorithm objects for images share: checked operands, ours or another library's."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
+from ..algorithm import Algorithm
 from ..array import DeviceArray
 from ..copying import by_rows
 from ..exchange import hand_out, take
-from ..owner import Owner
-
-if TYPE_CHECKING:
-    from ..context import GPUContext
 
 Sizes: TypeAlias = tuple[int, ...]
 
 
-class ArrayAlgorithm(Owner):
+class ArrayAlgorithm(Algorithm):
     """Its methods take arrays of any library that speaks DLPack, in the context's type.
 
     A batch may have its four dimensions or be a matrix with one image a row; a new result has
@@ -26,10 +23,6 @@ class ArrayAlgorithm(Owner):
 
     #: Whether `out` may be the very memory of an operand.
     _works_in_place = False
-
-    def __init__(self, gpu: GPUContext) -> None:
-        gpu.require_open()
-        self._gpu = gpu
 
     def _apply(
         self,
@@ -40,11 +33,11 @@ class ArrayAlgorithm(Owner):
     ) -> Any:
         """Call `work(*operands, result)` on device arrays. An empty result needs no work."""
         gpu = self._gpu
-        self.require_open()
-        gpu.require_open()
         if all(isinstance(array, DeviceArray) for array, _ in operands.values()) and out is None:
+            self.require_open()
             return self._compute(work, operands, result_shape, None)
-        with gpu.driver.current():
+        with gpu.turn():
+            self.require_open()
             gpu.memory.next_operation()
             try:
                 result = self._compute(work, operands, result_shape, out)

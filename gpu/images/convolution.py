@@ -9,11 +9,11 @@ from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any
 
 from ..array import DeviceArray
+from ..checks import require_choice
 from ..copying import copy, copy_cells
 from ..errors import GPUError, NotSupported
 from ..nvidia.cudnn import MOST_ELEMENTS
 from ..nvidia.cudnn_legacy import ARITHMETIC, METHODS, ConvolutionCall
-from ..settings import require_choice
 from .algorithm import ArrayAlgorithm
 from .cuda_text import axes_defines
 from .implicit_kernels import FILTER_GRADIENT, GATHER
@@ -79,7 +79,7 @@ class ImplicitConvolution(ConvolutionAlgorithm):
     def __init__(self, gpu: GPUContext, spec: ConvolutionSpec, direction: str = "forward") -> None:
         super().__init__(gpu, spec, direction)
         card = gpu.dtype.itemsize, gpu.driver.processors
-        with self.acquiring(), gpu.driver.current():
+        with self.acquiring():
             if direction == "backward_filter":
                 kernel, self._tiling = FILTER_GRADIENT, filter_tiling(spec, *card)
             else:
@@ -125,7 +125,7 @@ class CudnnConvolution(ConvolutionAlgorithm):
         self._piece = MOST_ELEMENTS // max(self._cells["x"], self._cells["y"])
         #: By the number of images; None if cuDNN refuses.
         self._calls: dict[int, ConvolutionCall] | None = None
-        with self.acquiring() as stack, gpu.driver.current(), suppress(NotSupported):
+        with self.acquiring() as stack, suppress(NotSupported):
             if self._piece and self._cells["w"] <= MOST_ELEMENTS:
                 counts = {count for _, count in self._pieces()}
                 self._calls = {n: stack.enter_context(self._describe(n, method)) for n in counts}

@@ -83,13 +83,12 @@ class FastestConvolution(ConvolutionAlgorithm):
 
     def _allowed(self) -> list[str]:
         """Ours by their names, and cuDNN's by their methods."""
-        gpu = self._gpu
-        settings, exact = gpu.settings, gpu.precision in ("double", "single")
+        gpu, settings = self._gpu, self._gpu.settings
         theirs = [
             name
             for name, method in METHODS[self.direction].items()
             if (method.deterministic or not settings.deterministic)
-            and not (method.transforms and exact)  # See Note [Transforms].
+            and (gpu.narrows or not method.transforms)  # See Note [Transforms].
         ]
         if settings.convolution != "auto":
             return theirs if settings.convolution == "cudnn" else ["implicit"]
@@ -97,7 +96,7 @@ class FastestConvolution(ConvolutionAlgorithm):
         if TensorConvolution.suits(gpu, self.spec, self.direction):
             ours.insert(not TensorConvolution.should_win(self.spec, self.direction), "tensor")
         # Only cuDNN reaches the tensor cores for narrow types.
-        return ours + theirs if exact else theirs + ours
+        return theirs + ours if gpu.narrows else ours + theirs
 
     def _ranked(self, *arrays: DeviceArray) -> Iterator[ConvolutionAlgorithm]:
         """Best first. Those that would have to evict something come last."""

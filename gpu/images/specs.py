@@ -6,11 +6,13 @@ Images are N x C x H x W in row-major order. A pair is (vertical, horizontal).
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
 from typing import Any, NamedTuple, TypeAlias
+
+from ..checks import known_mode
 
 Pair: TypeAlias = tuple[int, int]
 Quad: TypeAlias = tuple[int, int, int, int]
@@ -157,15 +159,10 @@ class ResizeSpec:
         return *self.input_shape[:2], *self.output_size
 
 
-def known_mode(operation: str, mode: str, modes: Sequence[str]) -> str:
-    if mode.lower() not in modes:
-        raise ValueError(f"Unsupported {operation} mode '{mode}': the modes are {', '.join(modes)}")
-    return mode.lower()
-
-
 def _settle(spec: Any, name: str, **least: int) -> None:
     """Check a field's sizes against their lowest values, and store them as a tuple of ints."""
-    sizes = tuple(getattr(spec, name))
+    given = getattr(spec, name)
+    sizes = tuple(given) if isinstance(given, Iterable) else (given,)
     if len(sizes) != len(least) or not all(isinstance(size, Integral) for size in sizes):
         raise ValueError(
             f"{name} must be {len(least)} whole numbers, [{', '.join(least)}], but is {list(sizes)}"

@@ -57,7 +57,7 @@ class TensorConvolution(ConvolutionAlgorithm):
         super().__init__(gpu, spec, direction)
         self._workspace_cells = 0
         self._kernel = None
-        with self.acquiring(), gpu.driver.current():
+        with self.acquiring():
             if not self.suits(gpu, spec, direction):
                 return
             self._tiling = tiling = _best_tiling(spec, direction, gpu.driver.processors)

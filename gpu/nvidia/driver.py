@@ -44,10 +44,14 @@ _LAUNCH = Prototype("cuLaunchKernelEx", "ptr ptr ptr ptr")
 _OLDEST_VERSION = 13000
 _OUT_OF_MEMORY = 2
 _NON_BLOCKING = 1
-_PROCESSOR_COUNT, _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 16, 75, 76
+_PROCESSOR_COUNT, _CAPABILITY_MAJOR, _CAPABILITY_MINOR, _MOST_SHARED_BYTES = 16, 75, 76, 97
 # CUlaunchConfig: grid, block, shared bytes, stream, and no attributes.
 _LAUNCH_CONFIG = ("I", "I", "I", "I", "I", "I", "I4x", "P16x")
 _IN_STREAM_ORDER = nullcontext()
+
+
+def capability_text(capability: tuple[int, int]) -> str:
+    return "{}.{}".format(*capability)
 
 
 class Driver(Library):
@@ -65,6 +69,8 @@ class Driver(Library):
         self._device = self._find_device()
         self.capability = (self._attribute(_CAPABILITY_MAJOR), self._attribute(_CAPABILITY_MINOR))
         self.processors = self._attribute(_PROCESSOR_COUNT)
+        #: What one block can have, once `hopper.allow` has been called.
+        self.most_shared_bytes = self._attribute(_MOST_SHARED_BYTES)
         self._modules: list[int] = []
         # Never released: the card's context costs a third of a second to make again, and
         # arrays that were handed out live in it.

@@ -10,13 +10,10 @@ from ..errors import LibraryError
 from .driver import Driver
 from .library import Prototype
 
-_ATTRIBUTE = Prototype("cuDeviceGetAttribute", "int* int int")
-_DEVICE = Prototype("cuDeviceGet", "int* int")
 _SET_ATTRIBUTE = Prototype("cuFuncSetAttribute", "ptr int int")
 _ACTIVE_CLUSTERS = Prototype("cuOccupancyMaxActiveClusters", "int* ptr ptr")
 
 CAPABILITY = (9, 0)
-_MOST_SHARED_BYTES = 97
 _DYNAMIC_SHARED_BYTES, _LARGE_CLUSTERS = 8, 14
 _CLUSTER_SIZE = 4
 _PORTABLE_BLOCKS = 8
@@ -98,14 +95,6 @@ __device__ inline void tensor_product(double* sums, const double* first, const d
 """
 
 
-def most_shared_bytes(driver: Driver) -> int:
-    """What one block can have, once `allow` has been called."""
-    device, found = c_int(), c_int()
-    driver.call(_DEVICE, device, driver.index)
-    driver.call(_ATTRIBUTE, found, _MOST_SHARED_BYTES, device.value)
-    return found.value
-
-
 def allow(driver: Driver, function: int, shared_bytes: int, blocks: int = 1) -> None:
     """Let a kernel have more shared memory, and more blocks in a cluster, than every card has."""
     driver.call(_SET_ATTRIBUTE, function, _DYNAMIC_SHARED_BYTES, shared_bytes)
@@ -117,7 +106,7 @@ def clusters_at_once(driver: Driver, function: int, blocks: int) -> int:
     """How many clusters run side by side if each block fills a processor. 0 if not even one."""
     if driver.capability < CAPABILITY:
         return 0
-    shared_bytes, count = most_shared_bytes(driver), c_int()
+    shared_bytes, count = driver.most_shared_bytes, c_int()
     # A CUlaunchAttribute, and the CUlaunchConfig that points to it.
     size = ctypes.create_string_buffer(struct.pack("I4x3I52x", _CLUSTER_SIZE, blocks, 1, 1))
     shape = blocks, 1, 1, 32, 1, 1, shared_bytes

@@ -9,6 +9,8 @@ from ..errors import LibraryError
 from .library import Library, Prototype
 
 _VERSION = Prototype("nvrtcVersion", "int* int*")
+_ARCH_COUNT = Prototype("nvrtcGetNumSupportedArchs", "int*")
+_ARCHS = Prototype("nvrtcGetSupportedArchs", "int*")
 _ERROR_STRING = Prototype("nvrtcGetErrorString", "int", returns="str")
 _CREATE = Prototype("nvrtcCreateProgram", "ptr* str str int ptr ptr")
 _DESTROY = Prototype("nvrtcDestroyProgram", "ptr*")
@@ -46,6 +48,14 @@ class Nvrtc(Library):
         major, minor = c_int(), c_int()
         self.call(_VERSION, major, minor)
         return f"{major.value}.{minor.value}"
+
+    def capabilities(self) -> list[tuple[int, int]]:
+        """Those of the cards that it compiles for."""
+        count = c_int()
+        self.call(_ARCH_COUNT, count)
+        numbers = (c_int * count.value)()
+        self.call(_ARCHS, numbers)
+        return [divmod(number, 10) for number in numbers]
 
     def compile(self, source: str, capability: tuple[int, int]) -> bytes:
         options = ["--gpu-architecture=sm_{}{}".format(*capability).encode(), b"--std=c++17"]

@@ -8,10 +8,12 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from .. import exchange
+from ..algorithm import Algorithm
 from ..array import DeviceArray
+from ..checks import whole_number
 from ..copying import by_rows, converted, copy
 from ..errors import GPUError
-from ..owner import Owner
+from ..scalars import DeviceScalar
 from .choice import Choice
 from .lengths import Lengths
 from .parts import Matrices, Network, Seed, StackedWeights, Weights
@@ -24,7 +26,7 @@ if TYPE_CHECKING:
 _SEED_STRIDE = 0x9E3779B97F4A7C15
 
 
-class RnnAlgorithm(Owner):
+class RnnAlgorithm(Algorithm):
     """A recurrent network on `batch` sequences of up to `steps` steps, run by the fastest
     algorithm that the settings allow.
 
@@ -45,6 +47,7 @@ class RnnAlgorithm(Owner):
     Bad sizes raise `ValueError`, before any work on the device.
     """
 
+    #: A subclass keeps to one, and is unavailable where that cannot serve.
     _family: str | None = None
 
     def __init__(
@@ -59,16 +62,18 @@ class RnnAlgorithm(Owner):
         seed: Seed | None = None,
         stacked: bool = False,
     ) -> None:
-        if batch < 1 or steps < 1:
-            raise ValueError(f"batch and steps must be at least 1, but are {batch} and {steps}")
+        super().__init__(gpu)
+        batch, steps = whole_number("batch", batch, least=1), whole_number("steps", steps, least=1)
+        if not isinstance(seed, DeviceScalar):
+            seed = secrets.randbits(64) if seed is None else whole_number("seed", seed)
         if stacked and (spec.mode, spec.layers, spec.directions) != ("lstm", 1, 1):
             raise ValueError(f"stacked weights are one LSTM layer's, not for {spec.describe()}")
         if lengths is None or isinstance(lengths, DeviceArray):
             ragged: Lengths | None = lengths
         else:
             ragged = checked_lengths(lengths, batch, steps)
-        self._gpu, self._spec, self._training = gpu, spec, training
-        self._seed = secrets.randbits(64) if seed is None else seed
+        self._spec, self._training = spec, training
+        self._seed: Seed = seed
         self._x_shape, self._y_shape = (batch, steps * spec.inputs), (batch, steps * spec.outputs)
         self._state_shape = (batch, spec.layers * spec.outputs)
         self._workspace: DeviceArray | None = None
@@ -81,14 +86,19 @@ class RnnAlgorithm(Owner):
         )
         family = self._family or gpu.settings.rnn
         self._network: Network | None = None
-        gpu.require_open()
-        with gpu.driver.current(), self.acquiring() as stack:
+        with self.acquiring() as stack:
             choice = gpu.plans.get((Choice, problem, family), lambda: Choice(gpu, problem, family))
-            if choice.rivals or not self._family:
-                self._network = stack.enter_context(choice.open(ragged))
+            if (network := choice.open(ragged)) is not None:
+                self._network = stack.enter_context(network)
                 stack.callback(self.release_workspace)
                 stack.callback(self._release_copies)
                 self._take_workspace()
+            elif self._family is None:
+                raise GPUError(
+                    f"no {family} algorithm can run {spec.describe()} "
+                    f"for {steps} steps on this card",
+                    'set gpu.rnn to "auto"',
+                )
 
     def is_available(self) -> bool:
         """Whether it can run this network on this card. If not, its passes raise."""
@@ -168,18 +178,12 @@ class RnnAlgorithm(Owner):
         if workspace is not None and not workspace.freed:
             workspace.free()
 
-    def close(self) -> None:
-        if not self.closed:
-            with self._gpu.driver.current():
-                super().close()
-
     @contextmanager
     def _operation(self, *arrays: Any) -> Iterator[bool]:
         """Says whether the arrays are another library's, whose caller cuts no operations."""
-        self.require_open()
-        self._gpu.require_open()
         foreign = not any(isinstance(array, DeviceArray) for array in arrays)
-        with self._gpu.driver.current():
+        with self._gpu.turn():
+            self.require_open()
             if foreign:
                 self._gpu.memory.next_operation()
             yield foreign

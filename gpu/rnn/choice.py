@@ -32,7 +32,7 @@ class Choice:
     """The rivals of one family, or of all under "auto". It is kept in the context's plans."""
 
     def __init__(self, gpu: GPUContext, problem: RnnProblem, family: str) -> None:
-        self._gpu, self._problem, self._family = gpu, problem, family
+        self._gpu, self._problem = gpu, problem
         # Batches and lengths that are nearly the same share their timings and their kernels.
         unit = 1 << max(problem.batch.bit_length() - 3, 0)
         self._typical = problem._replace(
@@ -48,25 +48,23 @@ class Choice:
         methods = algorithms_to_try(problem, gpu.precision) if problem.steps <= MOST_STEPS else []
         theirs, stepwise = [f"cudnn {method}" for method in methods], [Steps.name]
         # Without timing: only cuDNN takes a large layer to the tensor cores in a narrow type.
-        others = stepwise + theirs if gpu.precision in ("double", "single") else theirs + stepwise
-        self.rivals = [*self._plans, *(n for n in others if family in ("auto", n.split()[0]))]
+        others = theirs + stepwise if gpu.narrows else stepwise + theirs
+        self._rivals = [*self._plans, *(n for n in others if family in ("auto", n.split()[0]))]
         self._recurrences: dict[tuple[str, RnnProblem], Recurrence] = {}
 
-    def open(self, lengths: Lengths | None) -> Network:
-        """The fastest network that the card has room for."""
-        failure = GPUError(
-            f"no {self._family} algorithm can run {self._problem.spec.describe()} "
-            f"for {self._problem.steps} steps on this card",
-            'set gpu.rnn to "auto"',
-        )
+    def open(self, lengths: Lengths | None) -> Network | None:
+        """The fastest network that the card has room for. None if no rival takes the problem."""
+        hindrance: GPUError | None = None
         for rival in self._ranking:
             try:
                 return self._network(rival, self._problem, lengths)
-            except (OutOfDeviceMemory, NotCapturable) as hindrance:
-                failure = hindrance
+            except (OutOfDeviceMemory, NotCapturable) as failure:
+                hindrance = failure
             except NotSupported:
                 continue
-        raise failure
+        if hindrance is not None:
+            raise hindrance
+        return None
 
     def close(self) -> None:
         self._recurrences.clear()
@@ -75,7 +73,7 @@ class Choice:
     def _ranking(self) -> list[str]:
         spec, batch, steps, *_ = self._problem
         work = batch * steps * spec.weight_count
-        return ranked(self._gpu, str(self._typical), work, self.rivals, self._trial)
+        return ranked(self._gpu, str(self._typical), work, self._rivals, self._trial)
 
     def _network(self, rival: str, problem: RnnProblem, lengths: Lengths | None) -> Network:
         gpu, (family, _, method) = self._gpu, rival.partition(" ")

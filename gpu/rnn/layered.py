@@ -219,10 +219,10 @@ class LayeredNetwork(Network):
             if spec.mode != "gru":
                 self._summed_over_steps(before, gates, target)
                 continue
-            hidden, exact = spec.hidden, gpu.precision in ("double", "single")
+            hidden = spec.hidden
             gpu.cublas.gemm(
                 (2 * hidden, self._rows, hidden), (gates.address, True), (before.address, False),
-                target.address, gpu.dtype, 1.0, 0.0, not exact, a_lead=3 * hidden,
+                target.address, gpu.dtype, 1.0, 0.0, gpu.narrows, a_lead=3 * hidden,
             )  # fmt: skip
             last = target.view((hidden, hidden), 2 * hidden * hidden)
             matmul(gpu, self._halves(records.inner)[direction].T, before, last)

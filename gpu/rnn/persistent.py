@@ -21,11 +21,10 @@ _IDLE = Kernel("idle", "KERNEL idle(int unused) {}")
 
 def card_of(gpu: GPUContext) -> Card:
     driver = gpu.driver
-    shared_bytes = hopper.most_shared_bytes(driver)
     at_once = [driver.processors * (driver.capability >= _FIRST_WITH_FETCHES)]
     for blocks in CLUSTER_SIZES[1:]:
         at_once.append(hopper.clusters_at_once(driver, gpu.kernel(_IDLE).function, blocks))
-    return Card(tuple(at_once), shared_bytes, driver.capability == hopper.CAPABILITY)
+    return Card(tuple(at_once), driver.most_shared_bytes, driver.capability == hopper.CAPABILITY)
 
 
 class PersistentSteps:

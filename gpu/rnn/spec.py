@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
+
+from ..checks import known_mode, whole_number
 
 _GATES = {"rnn_relu": 1, "rnn_tanh": 1, "lstm": 4, "gru": 3}
 
@@ -35,14 +37,11 @@ class RnnSpec:
     dropout: float = 0.0
 
     def __post_init__(self) -> None:
-        if self.mode.lower() not in _GATES:
-            raise ValueError(
-                f"Unsupported rnn mode '{self.mode}': the modes are {', '.join(_GATES)}"
-            )
-        object.__setattr__(self, "mode", self.mode.lower())
+        settle = partial(object.__setattr__, self)
+        settle("mode", known_mode("rnn", self.mode, _GATES))
         for name in ("inputs", "hidden", "layers"):
-            if getattr(self, name) < 1:
-                raise ValueError(f"{name} must be at least 1, but is {getattr(self, name)}")
+            settle(name, whole_number(name, getattr(self, name), least=1))
+        settle("bidirectional", bool(self.bidirectional))
         if not 0 <= self.dropout < 1:
             raise ValueError(f"dropout must be at least 0 and below 1, but is {self.dropout}")
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...gpu.images.specs import known_mode
+from ...gpu.checks import known_mode
 from ...lang.errors import Fault
 from ...lang.gradients.rules import NoGradient
 from ...lang.types import Shape, size_text

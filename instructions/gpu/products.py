@@ -52,7 +52,7 @@ def _(gpu: GPUContext, A: Any, B: Any, transpose_a: bool, transpose_b: bool) -> 
 @batches.batch_matmul.gpu
 @traits(work=lambda A, B, sizes, *rest: A.shape[0] * math.prod(sizes))
 def _(gpu: GPUContext, A: DeviceArray, B: DeviceArray, sizes: Any, *turned: bool) -> DeviceArray:
-    count, narrow = A.shape[0], gpu.precision not in ("double", "single")
+    count, narrow = A.shape[0], gpu.narrows
     out = gpu.empty((count, sizes[0] * sizes[2]))
     if count:
         A, B = (converted(gpu, X, gpu.narrow_dtype) for X in (A, B))

@@ -298,7 +298,6 @@ class Recorder:
         return Trace(
             run=self._python(numbers, matrices, "".join(on_host)),
             steps=self._steps,
-            slot_count=next(self._slots),
             inputs=self._inputs,
             numbers=struct.Struct("".join(code for _, code in numbers)),
             number_slots=list(numbers.values()),

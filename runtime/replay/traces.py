@@ -47,7 +47,6 @@ class Trace:
     #: host's carried values and the lines to print, or None if a guard fails.
     run: Callable[..., Any]
     steps: list[Step]
-    slot_count: int
     #: The slots of its inputs, by their leaves: the carried ones first, and then the captured.
     inputs: dict[int, int]
     #: What `launch` is given: numbers, in this format, and then matrices. Each has a slot.

@@ -74,7 +74,10 @@ def test_a_missing_card_is_named(any_gpu):
         {"eviction": "fifo"},
         {"memory_limit": 1.5},
         {"memory_limit": 0},
+        {"memory_limit": "8GiB"},
         {"cache_limit": -1},
+        {"eager_above": 0.5},
+        {"index": None},
     ],
 )
 def test_bad_settings_are_refused(bad):
@@ -82,8 +85,13 @@ def test_bad_settings_are_refused(bad):
         GPUSettings(**bad)
 
 
+def test_a_precision_in_the_place_of_the_settings_is_refused():
+    with pytest.raises(TypeError, match="must be a GPUSettings, but is 'single'"):
+        GPUContext("single")
+
+
 def test_closing_twice_is_fine_and_use_afterwards_is_not(gpu):
-    descriptor = gpu.kept("tensor", lambda: gpu.cudnn.tensor((1, 1, 1), gpu.dtype))
+    descriptor = gpu.plans.get("tensor", lambda: gpu.cudnn.tensor((1, 1, 1), gpu.dtype))
     gpu.close()
     gpu.close()
     for use in lambda: gpu.cudnn, lambda: descriptor.address, gpu.synchronize, gpu.__enter__:

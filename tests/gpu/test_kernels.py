@@ -12,10 +12,11 @@ from dmlrt.gpu.cellwise import ALIGNED, NUMBER, STRIDED, cell_kernel
 from dmlrt.gpu.copying import converted
 from dmlrt.gpu.errors import LibraryError
 from dmlrt.gpu.kernels import C_TYPES, Kernel, cached_binary
+from dmlrt.gpu.nvidia.hopper import HOPPER_SOURCE
 from dmlrt.instructions.cell_functions import CELL_FUNCTIONS
 from dmlrt.instructions.registry import import_all_builtins
 
-HOPPER = 9, 0
+TURING, HOPPER = (7, 5), (9, 0)
 
 
 def declared_kernels():
@@ -30,9 +31,10 @@ def declared_kernels():
 
 @pytest.mark.parametrize("kernel", declared_kernels())
 def test_nvrtc_compiles_each_kernel(nvrtc, kernel):
-    for dtype in C_TYPES:
+    oldest = HOPPER if HOPPER_SOURCE in kernel.source else TURING
+    for dtype, capability in zip(C_TYPES, (HOPPER, oldest), strict=True):
         assert kernel.formats(dtype)
-        assert kernel.name.encode() in nvrtc.compile(kernel.text(dtype, {}), HOPPER)
+        assert kernel.name.encode() in nvrtc.compile(kernel.text(dtype, {}), capability)
 
 
 @pytest.mark.parametrize("dtype", C_TYPES)
@@ -51,6 +53,10 @@ def test_nvrtc_compiles_the_conversions(nvrtc, fake, monkeypatch, tmp_path, narr
         there_and_back = converted(gpu, converted(gpu, gpu.upload([[1.5]]), narrow), gpu.dtype)
         assert there_and_back.to_host() == 1.5
     assert fake.calls["nvrtcCompileProgram"] == 2
+
+
+def test_nvrtc_knows_the_cards_that_it_compiles_for(nvrtc):
+    assert {TURING, HOPPER} < set(nvrtc.capabilities())
 
 
 def test_a_faulty_kernel_gives_the_compilers_words(nvrtc):

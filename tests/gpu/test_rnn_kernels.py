@@ -134,7 +134,7 @@ def test_other_cards_get_only_what_they_have(fake, capability, clusters):
 def test_a_cluster_size_that_the_driver_refuses_is_left_out(fake):
     with GPUContext() as gpu:
         card_of(gpu)
-        fake.fail_call(2 + 4 * 4 + 1, status=912)
+        fake.fail_call(3 * 2 + 3, status=912)
         assert card_of(gpu).clusters == (2, 2, 2, 2, 0)
     assert fake.failed == "cuOccupancyMaxActiveClusters"
 

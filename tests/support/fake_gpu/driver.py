@@ -8,6 +8,7 @@ from .machine import host_bytes
 CONTEXT = 0xC0
 # Two processors keep grids small, so that small tests run their loops more than once.
 ATTRIBUTES = {16: 2, 75: 9, 76: 0, 97: 227 * 1024}
+ARCHITECTURES = [75, 80, 86, 89, 90, 100, 120]
 
 
 def cuInit(machine, flags):
@@ -146,6 +147,14 @@ def cuLaunchKernelEx(machine, config, function, parameters, extra):
 
 def nvrtcVersion(machine, major, minor):
     major.value = minor.value = 0
+
+
+def nvrtcGetNumSupportedArchs(machine, out):
+    out.value = len(ARCHITECTURES)
+
+
+def nvrtcGetSupportedArchs(machine, out):
+    out[:] = ARCHITECTURES
 
 
 def nvrtcGetErrorString(machine, status):
