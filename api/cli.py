@@ -15,7 +15,7 @@ from contextlib import ExitStack, closing, contextmanager
 
 from dmlrt.instructions.registry import builtin_table
 from dmlrt.lang.compiler import Compiler
-from dmlrt.lang.errors import Diagnostic, DMLError, count_of, did_you_mean, error_at
+from dmlrt.lang.errors import Diagnostic, DMLError, count_of
 from dmlrt.lang.modules import Found
 from dmlrt.lang.types import Scalar
 from dmlrt.runtime.config import settings_of
@@ -27,7 +27,8 @@ from dmlrt.runtime.program import Program
 from dmlrt.runtime.statistics import Statistics
 
 from . import examples
-from .options import COMMANDS, TRAINING_COMMANDS, arguments_of, config_of, parse_options
+from .option_values import arguments_of, config_of
+from .options import parse_options
 
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
 
@@ -57,10 +58,7 @@ def main(words: Sequence[str] | None = None) -> int:
 def _script(options: Namespace) -> Found:
     if options.code is not None:
         return script_from_text(options.code)
-    path = options.file or options.name
-    if not os.path.exists(path) and (hint := did_you_mean(path, COMMANDS)):
-        raise error_at(None, f"there is no command or file '{path}'", hint)
-    return script_from_file(path)
+    return script_from_file(options.name if options.file is None else options.file)
 
 
 def _run(options: Namespace) -> int:
@@ -145,11 +143,8 @@ def _check(options: Namespace) -> int:
     if options.json:
         import json
 
-        print(
-            json.dumps(
-                {"ok": not errors, "diagnostics": [each.as_json() for each in problems]}, indent=2
-            )
-        )
+        diagnostics = [each.as_json() for each in problems]
+        print(json.dumps({"ok": not errors, "diagnostics": diagnostics}, indent=2))
     else:
         for problem in problems:
             print(problem.render(), end="\n\n", file=sys.stderr)
@@ -170,4 +165,4 @@ def _training(options: Namespace) -> int:
 
 
 _COMMANDS = {None: _run, "example": _example, "check": _check, "info": _info, "repl": _repl}
-_COMMANDS |= dict.fromkeys(TRAINING_COMMANDS, _training)
+_COMMANDS |= dict.fromkeys(("train", "predict", "export"), _training)

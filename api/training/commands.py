@@ -11,7 +11,7 @@ from ..instructions.formats.options import Options
 from ..instructions.formats.source import extension_of
 from ..instructions.formats.writing import write_value
 from ..lang.errors import Fault
-from ..options import flags_of
+from ..option_values import flags_of
 from ..runtime.config import Config
 from ..runtime.config_files import parse_assignment
 from .config import TrainingConfig

@@ -42,7 +42,14 @@ def test_an_argument_may_have_quotes_and_escapes(dmlrt):
     [
         ([], 2, "usage"),
         (["missing.dml"], 1, "cannot read missing.dml"),
-        (["exmple"], 1, "did you mean 'example'"),
+        (["train.dml"], 1, "cannot read train.dml"),
+        (["-f", ""], 1, "cannot read"),
+        (["trian", "model.toml"], 2, "did you mean 'train'"),
+        (["run", "a.dml"], 2, "dmlrt FILE"),
+        (["-sead", "3"], 2, "did you mean '-seed'"),
+        (["-s", "x = 1", "-stat"], 2, "did you mean '-stats'"),
+        (["repl", "-stats"], 2, "dmlrt repl has no option -stats"),
+        (["example", "lstm_adding", "-s", "x = 1"], 2, "no option -s"),
         (["example", "lstm_ading"], 1, "did you mean 'lstm_adding'"),
         (["-s", "x = 1", "-explian"], 2, "did you mean '-explain'"),
         (["-s", "x = 1", "-f", "a.dml"], 2, "one script"),
@@ -56,6 +63,13 @@ def test_an_argument_may_have_quotes_and_escapes(dmlrt):
 def test_bad_words(dmlrt, words, status, said):
     outcome = dmlrt(*words)
     assert outcome[0] == status and said in outcome[2]
+
+
+def test_help_is_that_of_the_command(dmlrt):
+    general, of_check = dmlrt("help")[1], dmlrt("help", "check")[1]
+    assert (general, of_check) == (dmlrt("--help")[1], dmlrt("check", "-h")[1])
+    assert all(word in general for word in ("dmlrt predict", "-nvargs", "gpu.memory_limit"))
+    assert "--json" in of_check and "predict" not in of_check
 
 
 def test_a_failure_is_one_message_with_the_chain_of_calls(dmlrt, tmp_path):

@@ -2,7 +2,8 @@ import pytest
 
 from dmlrt import Config, DMLError
 from dmlrt.gpu import GPUSettings
-from dmlrt.options import config_of, parse_options
+from dmlrt.option_values import config_of
+from dmlrt.options import parse_options
 from dmlrt.runtime.config import settings_of
 
 
