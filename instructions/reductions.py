@@ -25,6 +25,9 @@ _CELLS_IN_CACHE = 2**15
 # Only x86 has such a type in hardware, and it is too slow for large matrices.
 _WIDE = np.longdouble if np.finfo(np.longdouble).nmant == 63 else np.float64
 MOST_CELLS_ADDED_WIDE = 2**13
+# NumPy adds terms that are not adjacent one by one. Of a million in single precision, that would
+# leave two right digits.
+_LONGEST_SINGLE_RUN = 2**13
 
 
 def cells_per_result(X: Matrix, axis: Axis) -> int:
@@ -33,12 +36,22 @@ def cells_per_result(X: Matrix, axis: Axis) -> int:
 
 def total(xp: Any, X: Matrix, axis: Axis) -> Any:
     if is_sparse(X):
-        return _fold_stored(np.add, X, X.data, axis, 0.0)
+        return _sum_of_stored(X, X.data, axis)
     if xp is np and X.size <= MOST_CELLS_ADDED_WIDE:
         return np.add.reduce(X, axis, _WIDE).astype(X.dtype)
+    if xp is np and axis is not None and X.itemsize < 8 and X.shape[axis] > _LONGEST_SINGLE_RUN:
+        return _long_sums(X.T if axis else X)
     if axis is not None and (_has_short_rows(xp, X) or _has_short_columns(xp, X)):
         return np.einsum("ij->i" if axis else "ij->j", X)
     return X.sum(axis=axis)
+
+
+def _long_sums(X: Dense) -> Dense:
+    """Of each column in single precision: pairwise, or in runs whose sums are added as doubles."""
+    if X.strides[0] == X.itemsize:
+        return X.sum(axis=0)
+    runs = (X[top : top + _LONGEST_SINGLE_RUN] for top in range(0, len(X), _LONGEST_SINGLE_RUN))
+    return np.sum([total(np, run, 0) for run in runs], 0, np.float64).astype(X.dtype)
 
 
 def mean(xp: Any, X: Matrix, axis: Axis) -> Any:
@@ -66,7 +79,7 @@ def variance(xp: Any, X: Matrix, axis: Axis) -> Any:
     centre = mean(xp, X, axis)
     if is_sparse(X):
         offsets = X.data - (centre if axis is None else centre[_lines(X, axis)])
-        squares = _fold_stored(np.add, X, offsets * offsets, axis, 0.0)
+        squares = _sum_of_stored(X, offsets * offsets, axis)
         squares = squares + _zeros(X, axis) * centre * centre
     elif xp is np and X.size > _CELLS_IN_CACHE:
         squares = _squares_by_slabs(X, centre, axis)
@@ -163,6 +176,12 @@ def _zeros(S: Sparse, axis: Axis) -> Any:
         return cells_per_result(S, axis) - S.nnz
     stored = np.diff(S.indptr) if axis else np.bincount(S.indices, minlength=S.shape[1])
     return S.shape[axis] - stored
+
+
+def _sum_of_stored(S: Sparse, values: Dense, axis: Axis) -> Any:
+    """Only a column's terms are added one by one, which single precision does not bear."""
+    terms = values.astype(np.float64, copy=False) if axis == 0 else values
+    return _fold_stored(np.add, S, terms, axis, 0.0).astype(values.dtype, copy=False)
 
 
 def _fold_stored(fold: np.ufunc, S: Sparse, values: Dense, axis: Axis, neutral: float) -> Any:

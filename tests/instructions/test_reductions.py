@@ -44,6 +44,13 @@ def test_short_sums_do_not_depend_on_the_order_of_their_terms():
     assert reductions.total(np, X, 1).tolist() == [math.fsum(X[0])] * 2
 
 
+@pytest.mark.parametrize("form", [np.ascontiguousarray, np.asfortranarray, scipy.sparse.csr_array])
+def test_long_sums_in_single_precision_keep_their_digits(form):
+    X = np.full((300_000, 2), 0.1, np.float32)
+    for sums in (reductions.total(np, form(X), 0), reductions.total(np, form(X.T), 1)):
+        np.testing.assert_allclose(sums, np.float32([30_000, 30_000]), rtol=1e-4, strict=True)
+
+
 @pytest.mark.parametrize("shape", [(700, 90), (2, 70_000), (70_000, 1), (1, 70_000)])
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("axis", [None, 0, 1])
