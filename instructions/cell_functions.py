@@ -94,7 +94,7 @@ def cellwise(
 
 def _on_doubles(name: str, numpy: Callable[..., Any]) -> Callable[..., float]:
     """Python's own function is quicker, but raises where the result is not finite."""
-    quick = getattr(math, name, None) if isinstance(numpy, np.ufunc) else None
+    quick = getattr(math, name, None) if isinstance(numpy, np.ufunc) and numpy.nin == 1 else None
     if quick is None or name in ("floor", "ceil"):  # which give ints
         return lambda *numbers: float(numpy(*numbers))
 

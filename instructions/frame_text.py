@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import math
-
 from .frame import Cell, CellType, Frame
 from .frame_casts import float_text
+from .java_format import fixed_text
 from .spelling import scalar_text
 
 
 def frame_text(frame: Frame, rows: int, cols: int, decimal: int, sep: str, linesep: str) -> str:
     """Three lines for the size, the names and the types, then the first `rows` and `cols`.
 
-    A negative limit is none, and a negative `decimal` shows every digit.
+    A negative limit is none.
     """
     height, width = frame.shape
     shown = frame.part(
@@ -34,9 +33,6 @@ def frame_text(frame: Frame, rows: int, cols: int, decimal: int, sep: str, lines
 def _shown(cell: Cell, type: CellType, decimal: int) -> str:
     if cell is None:
         return "null"
-    if isinstance(cell, float) and math.isfinite(cell):
-        if type is CellType.FP32:
-            return float_text(cell) if abs(cell) < 1e38 else scalar_text(cell)
-        if decimal >= 0:
-            return f"{cell:.{decimal}f}"
-    return scalar_text(cell)
+    if isinstance(cell, float) and type is CellType.FP64:
+        return fixed_text(cell, decimal)
+    return float_text(cell) if isinstance(cell, float) and abs(cell) < 1e38 else scalar_text(cell)

@@ -1,9 +1,10 @@
-"""Java's format strings, for `print` and for `String.format` in a lambda."""
+"""Java's formats: the strings of `print` and `String.format`, and the decimals of `toString`."""
 
 from __future__ import annotations
 
 import math
 import re
+import sys
 from collections.abc import Callable, Sequence
 from decimal import ROUND_HALF_UP, Context, Decimal
 from typing import Any
@@ -14,6 +15,22 @@ from .spelling import double_text, scalar_text
 
 _FIELD = re.compile(r"%(?:(\d{1,6})\$)?([-#+ 0,(<]*)(\d{1,6})?(?:\.(\d{1,4}))?(.?)", re.S)
 _EXACT = Context(prec=20000, rounding=ROUND_HALF_UP)
+_DIGITS_OF_A_DOUBLE = 15
+
+
+def fixed_text(value: float, decimals: int) -> str:
+    """With so many decimals. A negative count stands for up to three."""
+    if not math.isfinite(value):
+        return double_text(value)
+    if decimals < 0:
+        return fixed_text(value, 3).rstrip("0").rstrip(".")
+    text = f"{value:.{decimals}f}"
+    if len(text) > _DIGITS_OF_A_DOUBLE:
+        # Java pads the shortest spelling with zeros, and does not spell out the binary value.
+        shortest = Decimal(repr(value))
+        if -int(shortest.as_tuple().exponent) <= decimals:
+            return f"{shortest:.{decimals}f}"
+    return text
 
 
 def java_format(
@@ -61,7 +78,9 @@ def _converted(value: Scalar, letter: str, flags: str, width: int, precision: in
     if not math.isfinite(value):
         return ("+" if "+" in flags and value > 0 else "") + double_text(value)
     if letter == "c":
-        return chr(int(value) % 0x110000)
+        if not 0 <= value <= sys.maxunicode or 0xD800 <= value <= 0xDFFF:
+            raise Fault(f"%c needs the number of a character, but is given {value}")
+        return chr(int(value))
     if letter in "ox":
         prefix = ("0" if letter == "o" else "0x") * ("#" in flags)
         return prefix + format(int(value) % 2**64, letter).zfill(

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 import operator
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,8 @@ from ..lang.types import INT_MAX, INT_MIN, INT_OR_DOUBLE, Kind, Scalar, Type, cu
 from .spelling import parse_double, scalar_text
 
 Number = int | float
+
+_WHOLE = re.compile(r"\s*[+-]?[0-9]{1,19}\s*", re.ASCII)
 
 
 def _checked(result: Number, a: Number, b: Number) -> Number:
@@ -95,6 +98,19 @@ def extreme(pick: Callable[[Number, Number], Number]) -> Callable[[Number, Numbe
     return choose
 
 
+def bitwise(
+    of_ints: Callable[[int, int], int], of_doubles: Callable[[Number, Number], Any]
+) -> Callable[[Number, Number], Number]:
+    """A function of bits that keeps two ints an int."""
+
+    def combine(a: Number, b: Number) -> Number:
+        if type(a) is float or type(b) is float:
+            return float(of_doubles(a, b))
+        return _checked(of_ints(int(a), int(b)), a, b)
+
+    return combine
+
+
 def comparison(name: str) -> Callable[[Scalar, Scalar], bool]:
     """A comparison that turns to text as soon as either side is a string."""
     test = getattr(operator, name)
@@ -119,8 +135,8 @@ def to_double(value: Scalar) -> float:
 def to_int(value: Scalar) -> int:
     if type(value) is int:
         return value
-    if type(value) is str and len(value) < 20 and value.isascii() and value.isdigit():
-        return min(int(value), INT_MAX)
+    if type(value) is str and _WHOLE.fullmatch(value):  # A double would lose digits.
+        return max(INT_MIN, min(int(value), INT_MAX))
     return cut_to_int(to_double(value))
 
 

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..lang.errors import Fault
-from ..lang.types import Shape, size_text
+from ..lang.types import Scalar, Shape, size_text
 from .scalar_maths import to_int
 from .shapes import Shaped
 from .sparsity import dense
@@ -19,6 +19,10 @@ Index: TypeAlias = Any
 
 #: The parameters of `[]` and `[]=` that take the indices.
 INDICES = "matrix|number|scalars rows = none, matrix|number|scalars cols = none"
+
+_NO_MASK = (
+    "an index holds positions; removeEmpty(select=) picks by a mask, and ifelse assigns by one"
+)
 
 
 def select(index: Index, size: int, axis: str) -> slice | Dense:
@@ -41,8 +45,9 @@ def select(index: Index, size: int, axis: str) -> slice | Dense:
     if hasattr(index, "shape"):
         _require_vector(index, axis)
         numbers = np.trunc(dense(index).ravel())
-        for wrong in numbers[~((numbers >= 1) & (numbers <= size))][:1]:
-            _position(float(wrong), size, axis)
+        if len(wrong := numbers[~((numbers >= 1) & (numbers <= size))]):
+            is_mask = len(numbers) == size and np.isin(numbers, (0, 1)).all()
+            raise _outside(float(wrong[0]), size, axis, _NO_MASK if is_mask else None)
         return numbers.astype(np.intp) - 1
     position = _position(index, size, axis)
     return slice(position - 1, position)
@@ -53,12 +58,16 @@ def _position(number: Any, size: int, axis: str) -> int:
         raise Fault(f"the string '{number}' is no {axis} index")
     position = to_int(number)
     if not 1 <= position <= size:
-        shown = position if number == position else scalar_text(number)
-        raise Fault(
-            f"{axis} {shown} is outside 1:{size}" if size else f"there is no {axis} to index",
-            "indices start at 1" if number == 0 else None,
-        )
+        raise _outside(number, size, axis)
     return position
+
+
+def _outside(number: Scalar, size: int, axis: str, hint: str | None = None) -> Fault:
+    shown = to_int(number) if number == to_int(number) else scalar_text(number)
+    return Fault(
+        f"{axis} {shown} is outside 1:{size}" if size else f"there is no {axis} to index",
+        hint or ("indices start at 1" if number == 0 else None),
+    )
 
 
 def _require_vector(index: Shaped, axis: str) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -148,27 +148,6 @@ def replace_spelled(
     return session.call("replace", target, to_double(pattern), to_double(replacement))
 
 
-def _bitwise(name: str, operation: Callable[[Any, Any], Any], cuda: str, doc: str) -> None:
-    def bits(a: Any) -> Any:
-        cut = np.nan_to_num(np.asarray(a, np.float64))
-        return np.clip(cut, -(2**31), 2**31 - 1).astype(np.int32)
-
-    def cells(a: Any, b: Any) -> Any:
-        return operation(bits(a), bits(b))
-
-    in_cuda = "({0} != {0} ? 0 : int(fmax(fmin(double({0}), 2147483647.0), -2147483648.0)))"
-    cuda = cuda.format(in_cuda.format("a"), in_cuda.format("b"))
-    doc = f"{doc}, of cells cut to 32-bit integers."
-    cellwise(f"{name}(X, Y)", cells, cuda, doc, scalar=cells, gives="int", gradient=FLAT)
-
-
-_bitwise("bitwAnd", np.bitwise_and, "{} & {}", "Bitwise and")
-_bitwise("bitwOr", np.bitwise_or, "{} | {}", "Bitwise or")
-_bitwise("bitwXor", np.bitwise_xor, "{} ^ {}", "Bitwise exclusive or")
-_bitwise("bitwShiftL", lambda a, b: a << (b & 31), "int(unsigned({}) << ({} & 31))", "Left shift")
-_bitwise("bitwShiftR", lambda a, b: a >> (b & 31), "{} >> ({} & 31)", "Right shift")
-
-
 def binary_function(op: str) -> CellFunction:
     """The operator or two-argument function that a string names."""
     import_all_builtins()
@@ -203,9 +182,10 @@ def _gradient_of_op(first: str, second: str) -> RuleWriter:
 
 def _outer_shape(x: Shaped, y: Shaped) -> Shape:
     # Apache's `mdedup` passes two square matrices, which SystemDS combines cell by cell.
-    if x.shape != y.shape and (x.shape[1] != 1 or y.shape[0] != 1):
+    if x.shape[1] != y.shape[0] or not (x.shape[1] == 1 or x.shape == y.shape):
         sizes = f"{size_text(x.shape)} and {size_text(y.shape)}"
-        raise Fault(f"outer needs a column and a row, but is given {sizes}")
+        hint = "t() turns one into the other" if 1 in x.shape and 1 in y.shape else None
+        raise Fault(f"outer needs a column and a row, but is given {sizes}", hint)
     return x.shape[0], y.shape[1]
 
 

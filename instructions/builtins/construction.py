@@ -130,7 +130,9 @@ def sequence_steps(start: float, stop: float, step: float | None) -> tuple[int, 
         raise refusal("needs finite numbers")
     if start == stop:
         return 1, step
-    if step == 0 or (start > stop) != (step < 0):
+    if start + step == start or stop + step == stop:
+        raise refusal("never reaches its end: the increment is too small to make a difference")
+    if (start > stop) != (step < 0):
         raise refusal("never reaches its end: the increment has the wrong sign")
     steps = stop / step - start / step
     if not steps < LONGEST_SIDE:

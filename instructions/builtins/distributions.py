@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ...lang.errors import Fault, did_you_mean
 from ...lang.gradients.rules import NoGradient
 from ..registry import builtin
@@ -37,7 +39,7 @@ _DISTRIBUTIONS = {
         lambda f, x, mean, sd: f.ndtr((x - mean) / sd),
         lambda f, x, mean, sd: f.ndtr((mean - x) / sd),
         lambda f, p, mean, sd: mean + sd * f.ndtri(p),
-        lambda f, x, mean, sd: -(((x - mean) / sd) ** 2) / 2 - math.log(sd * math.tau**0.5),
+        lambda f, x, mean, sd: -np.square((x - mean) / sd) / 2 - math.log(sd * math.tau**0.5),
         {"mean": "1", "sd": "(x - mean) / sd"},
     ),
     "t": _Distribution(
@@ -71,7 +73,7 @@ _DISTRIBUTIONS = {
         lambda f, p, df1, df2: math.inf if p == 1 else f.fdtri(df1, df2, p),
         lambda f, x, df1, df2: (
             f.xlogy(df1 / 2 - 1, x * df1 / df2)
-            + math.log(df1 / df2)
+            + (math.log(df1) - math.log(df2))
             - f.xlog1py((df1 + df2) / 2, x * df1 / df2)
             - f.betaln(df1 / 2, df2 / 2)
         ),
@@ -126,14 +128,12 @@ def density(x: float, dist: str, *values: float | None) -> float:
     """The slope of a distribution function."""
     import scipy.special
 
-    distribution, given = (
-        _DISTRIBUTIONS[dist.lower()],
-        dict(zip(_ALL_PARAMETERS, values, strict=True)),
-    )
+    distribution = _DISTRIBUTIONS[dist.lower()]
+    given = dict(zip(_ALL_PARAMETERS, values, strict=True))
     parameters = [given[name] for name in distribution.parameters]
     if math.isinf(x) or (x < 0 and distribution.below(scipy.special, 0, *parameters) == 0):
         return 0.0
-    return math.exp(distribution.log_density(scipy.special, x, *parameters))
+    return np.exp(distribution.log_density(scipy.special, x, *parameters))
 
 
 def _gradient(dist: str | None, *, inverse: bool) -> str:

@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
-from decimal import Decimal
 
 from ...lang.types import Kind, Scalar
 from ..frame_text import frame_text
-from ..java_format import java_format
+from ..java_format import fixed_text, java_format
 from ..registry import builtin
 from ..session import Session
 from ..sparsity import csr, dense
-from ..spelling import double_text, scalar_text
+from ..spelling import scalar_text
 from ..values import ListValue, Matrix, Value, kind_of
-
-_DIGITS_OF_A_DOUBLE = 15
 
 
 @dataclass(frozen=True)
@@ -52,17 +48,7 @@ class _Layout:
         return "".join(self.sep.join(line) + self.linesep for line in lines)
 
     def _number(self, value: float) -> str:
-        if not math.isfinite(value):
-            return double_text(value)
-        if self.decimal < 0:
-            return f"{value + 0.0:.3f}".rstrip("0").rstrip(".")
-        text = f"{value + 0.0:.{self.decimal}f}"
-        if len(text) > _DIGITS_OF_A_DOUBLE:
-            # Java pads the shortest spelling with zeros, and does not spell out the binary value.
-            shortest = Decimal(repr(value + 0.0))
-            if -int(shortest.as_tuple().exponent) <= self.decimal:
-                return f"{shortest:.{self.decimal}f}"
-        return text
+        return fixed_text(value + 0.0, self.decimal)  # A sparse matrix has no -0.0.
 
 
 @builtin(

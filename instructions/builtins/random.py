@@ -6,7 +6,7 @@ import numpy as np
 
 from ...lang.errors import Fault, did_you_mean
 from ...lang.gradients.rules import FLAT, NoGradient
-from ...lang.types import Shape
+from ...lang.types import Shape, cut_to_int
 from ..allocation import LONGEST_SIDE, checked_shape, filled
 from ..host_memory import require_bytes, require_matrix
 from ..random import blocks, sampling, streams
@@ -124,7 +124,7 @@ def sample(session: Session, population: int, size: int, replace: float, seed: i
     if not isinstance(replace, bool):
         if seed is not None or not float(replace).is_integer():
             raise Fault("the third argument of sample must be TRUE or FALSE, or else the seed")
-        replace, seed = False, int(replace)
+        replace, seed = False, cut_to_int(replace)
     if size == 0:
         return np.zeros((0, 1))
     if population < 1 or (size > population and not replace):

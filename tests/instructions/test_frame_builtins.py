@@ -89,6 +89,13 @@ def test_a_whole_cell_prints_as_an_int_and_computes_as_a_double(optimize):
     assert printed(TYPED + script, optimize=optimize) == "1 2.0 -2.0"
 
 
+@pytest.mark.parametrize("decimal", [-1, 3, 20])
+def test_doubles_print_as_in_a_matrix(decimal):
+    inputs = {"X": np.array([1e30, 1.123456789, 2])}
+    framed = value_of(f"toString(as.frame(X), decimal={decimal})", **inputs)
+    assert framed.endswith("FP64\n" + value_of(f"toString(X, decimal={decimal})", **inputs))
+
+
 def test_a_frame_does_not_follow_the_matrix_that_it_came_from():
     script = """
     X = seq(1, 3) / 7

@@ -58,6 +58,7 @@ INPUTS = {
         ("inv(X[1:2, 1:2] * NaN)", [[NAN, NAN], [NAN, NAN]]),
         ("quantize_compress(X[1:2, ], matrix('0.4 2', 2, 1))", [[1, 0, 0], [6, 0, 2]]),
         ("pchisq(target=-1, df=2) + pf(target=Inf, df1=2, df2=3)", 1),
+        ("sample(5, 3, 1e30) - sample(5, 3, FALSE, 1e30)", [[0], [0], [0]]),
         ("qt(target=0, df=3)", -INF),
         ("pnorm(target=10, lower.tail=FALSE) * 1e24", 7.61985302416047),
     ],
@@ -79,7 +80,12 @@ def test_result(expression, expected):
         ("matrix(list(X), 1, 1)", "list of scalars"),
         ("seq(1, 5, -1)", "wrong sign"),
         ("seq(1, NaN)", "finite"),
-        ("seq(0, 1, 1e-300)", "too long"),
+        ("seq(0, 1, 1e-12)", "too long"),
+        ("seq(1, 5, 0)", "too small"),
+        ("seq(1e16, 1e16 + 8)", "too small"),
+        ("outer(x, x, '*')", "6x1 and 6x1"),
+        ("outer(t(x), x, '*')", "1x6 and 6x1"),
+        ("x[x > 2, ]", "picks by a mask"),
         ("cbind(X, X, x)", "number 3 is 6x1"),
         ("rbind(list(X, 1))", "item 2 is an int"),
         ("diag(t(x))", "with t()"),
@@ -175,6 +181,13 @@ def test_aggregate_of_a_sparse_matrix_equals_that_of_the_dense_one(fn, groups):
     call = f"aggregate(target=X, groups=g, weights=w, fn='{fn}', order=3, ngroups={groups})"
     got = dense(value_of(call, X=csr(X), **inputs))
     np.testing.assert_allclose(got, value_of(call, X=X, **inputs), atol=1e-13)
+
+
+@pytest.mark.parametrize(
+    ("x", "call", "slope"), [(1e200, "pnorm(x)", "0.0"), (0, "pnorm(x, 0, 1e-320)", "Infinity")]
+)
+def test_a_density_beyond_the_doubles_is_no_error(x, call, slope):
+    assert printed(f"x = as.double({x}); p = {call}; print(grad(p, x))") == slope
 
 
 def test_a_singular_system_with_a_solution_gives_one_and_a_warning(capsys):

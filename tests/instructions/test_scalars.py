@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import dmlrt
-from dmlrt.instructions.cell_functions import CELL_FUNCTIONS
+from dmlrt.instructions.cell_functions import CELL_FUNCTIONS, _on_doubles
 from dmlrt.instructions.registry import import_all_builtins
 from dmlrt.instructions.spelling import double_text
 from support.dml import failure, printed, value_of
@@ -41,6 +41,11 @@ def test_scalars_and_cells_follow_the_same_rules(function):
         ("min(1, 2) + ' ' + max(TRUE, FALSE) + ' ' + min(1, 2, 3)", "1 1.0 1.0"),
         ("(!1) + ' ' + (1 | 0)", "FALSE TRUE"),
         ("as.integer('9007199254740993')", "9007199254740993"),
+        ("as.integer('-9007199254740993')", "-9007199254740993"),
+        ("bitwAnd(4294967297, 3) + ' ' + bitwXor(-4294967297, 2)", "1 -3"),
+        ("bitwShiftR(4294967304, 1) + ' ' + bitwShiftR(8, 33)", "2147483652 0"),
+        ("bitwAnd(4294967297.0, 3) + ' ' + bitwOr(6, 1.0)", "3.0 7.0"),
+        ("toString(matrix('1e30 0.5 100', 1, 3), decimal=-1)", f"{10**30} 0.5 100\n"),
         ("as.integer(-1e30)", "-9223372036854775808"),
         ("toString(matrix(0.1, 1, 1), decimal=20)", "0.10000000000000000000\n"),
         ("toString(matrix(-1, 1, 1) * 0)", "0.000\n"),
@@ -63,6 +68,7 @@ def test_printed_values(expression, text):
         ("x = n %% 0", "by zero"),
         ("print('%d', 1.5)", "needs an int"),
         ("print('%d %d', 1)", "has no value"),
+        ("print('%c', 55296)", "number of a character"),
         ("print('50%', 1)", "no format"),
         ("x = as.double('1_000')", "not a number"),
         ("for (i in 1:NaN) x = 1", "cannot be NaN"),
@@ -77,6 +83,10 @@ def test_printed_values(expression, text):
 def test_faults(script, words):
     assert words in str(failure(script, {"n": 2**62}))
     assert words in str(failure(f"for (k in 1:1) {{ {script} }}", {"n": 2**62}))
+
+
+def test_a_function_of_two_doubles_is_not_taken_for_pythons_of_that_name():
+    assert _on_doubles("remainder", np.remainder)(5.0, 3.0) == 2
 
 
 def test_the_text_of_a_double_reads_back_exactly():
