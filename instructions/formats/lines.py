@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import io
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
@@ -88,17 +89,29 @@ def wide_encoding(start: bytes) -> str | None:
     return next((name for mark, name in _MARKS if start.startswith(mark)), unmarked)
 
 
-def _decoded_blocks(part: Part, stream: BinaryIO, encoding: str, line: int) -> Iterator[Block]:
-    with io.TextIOWrapper(stream, encoding, errors="replace", newline="") as reader:
+def _decoded_blocks(part: Part, stream: BinaryIO, encoding: str, first: int) -> Iterator[Block]:
+    with io.TextIOWrapper(stream, encoding, newline="") as reader:
         try:
+            line = first
             while data := (reader.read(BLOCK_BYTES) + reader.readline()).encode():
-                if (bad := data.find("\N{REPLACEMENT CHARACTER}".encode())) >= 0:
-                    line += count_line_ends(data[:bad])
-                    raise part.fault(f"the text is not valid {encoding}", line=line)
                 yield Block(part, line, data)
                 line += count_line_ends(data)
-        except UnicodeError as error:
-            raise part.fault(f"the text is not valid {encoding}: {error}", line=line) from None
+        except UnicodeError:
+            bad = _first_undecodable(part, encoding, first)
+            raise part.fault(f"the text is not valid {encoding}", line=bad) from None
+
+
+def _first_undecodable(part: Part, encoding: str, first: int) -> int | None:
+    """The line, which a decoder's error does not tell."""
+    with (
+        part.open() as stream,
+        io.TextIOWrapper(stream, encoding, "replace") as reader,
+        suppress(UnicodeError),
+    ):
+        for line, text in enumerate(reader, first):
+            if "\N{REPLACEMENT CHARACTER}" in text:
+                return line
+    return None
 
 
 def _narrow_blocks(source: Source, part: Part, stream: BinaryIO, line: int) -> Iterator[Block]:

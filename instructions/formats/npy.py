@@ -73,11 +73,7 @@ def _read_piece(source: Source, span: tuple[int, int]) -> tuple[Matrix, None]:
 
 
 def write_piece(X: Matrix, place: Place, stream: BinaryIO, options: Options) -> dict[str, Any]:
-    array = np.ascontiguousarray(array_of(X))
-    if not place.top:
-        header = npy_format.header_data_from_array_1_0(array) | {"shape": place.whole}
-        npy_format.write_array_header_1_0(stream, header)
-    stream.write(array.reshape(-1).view(np.uint8).data)
+    save(array_of(X), stream, place)
     return {}
 
 
@@ -86,8 +82,11 @@ def write(value: Value, stream: BinaryIO, options: Options) -> dict[str, Any]:
     return {}
 
 
-def save(array: Dense, stream: BinaryIO) -> None:
+def save(array: Dense, stream: BinaryIO, place: Place | None = None) -> None:
     # `np.save` would write past a stream's buffer, and report a full disk without its cause.
     array = np.asarray(array, order="C")
-    npy_format.write_array_header_1_0(stream, npy_format.header_data_from_array_1_0(array))
+    top, whole = place or (0, array.shape)
+    if not top:
+        header = npy_format.header_data_from_array_1_0(array) | {"shape": whole}
+        npy_format.write_array_header_1_0(stream, header)
     stream.write(array.reshape(-1).view(np.uint8).data)

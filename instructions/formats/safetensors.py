@@ -68,7 +68,7 @@ def _table(source: Source, text: bytes, data_bytes: int) -> tuple[dict[str, _Ten
         table = json.loads(text)
         mark = (table.pop(_NOTES, None) or {}).get(_MARK)
         tensors = {
-            name: _Tensor(*entry["data_offsets"], entry["dtype"], entry["shape"])  # type: ignore[call-arg]
+            name: _Tensor._make([*entry["data_offsets"], entry["dtype"], entry["shape"]])
             for name, entry in table.items()
         }
         for start, end, dtype, shape in tensors.values():

@@ -6,6 +6,7 @@ import gzip
 import json
 import os
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -29,6 +30,7 @@ from .source import extension_of, local_path
 _PART_NAME = re.compile(r"part-.*|\d+-[mr]-\d+|_SUCCESS|\..*\.crc")
 _MATRIX = {"data_type": "matrix", "value_type": "double"}
 _STREAM_FOLDERS = ("/dev", "/dev/fd", "/proc/self/fd")
+_OWN_OUTPUTS = {"/dev/stdout": 1, "/dev/fd/1": 1, "/dev/stderr": 2, "/dev/fd/2": 2}
 
 
 def write_value(
@@ -107,9 +109,8 @@ def _write_file(
     if isinstance(value, Remote):
         if not _is_stream(path) and (facts := value.write(path, format, options)):
             size = {key: facts.pop(key) for key in ("rows", "cols", "nnz")}
-            return (
-                {**_MATRIX, **size, "format": format.name, **facts} if format.has_sidecar else None
-            )
+            facts = {**_MATRIX, **size, "format": format.name, **facts}
+            return facts if format.has_sidecar else None
         value = value.collected()
     kind = kind_of(value)
     is_held = kind.overlaps(format.holds)
@@ -124,7 +125,11 @@ def _write_file(
 
 @contextmanager
 def created(path: Path) -> Iterator[BinaryIO]:
-    with open(path, "wb") as stream:
+    # Opened by its name, a file that the output is redirected to would be emptied.
+    descriptor = _OWN_OUTPUTS.get(str(path))
+    if descriptor and sys.stdout:
+        sys.stdout.flush()
+    with open(descriptor or path, "wb", closefd=not descriptor) as stream:
         if path.suffix.lower() == ".gz":
             with gzip.GzipFile("", "wb", compresslevel=6, fileobj=stream, mtime=0) as packed:
                 yield cast(BinaryIO, packed)

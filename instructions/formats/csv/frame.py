@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 
+from ....lang.errors import Fault
 from ...frame import CellType, Column, Frame, default_names
 from ...frame_casts import MISSING_WORDS, BadCell, convert, map_cells, quoted, without_words
 from ...spelling import double_text
@@ -33,10 +34,10 @@ def read_frame(source: Source) -> Frame:
     stacks = [ColumnStack(type, table.expected_blocks) for type in types]
     for block, quick in table.parsed(partial(_quickly, table), on_threads=table.is_narrow):
         columns = quick or _exactly(table, block)
-        table.extent.add(block, len(columns[0]), np.array([c.gaps for c in columns]).T)
+        table.extent.add(len(columns[0]), np.array([c.gaps for c in columns]).T)
         for col, (column, type, stack) in enumerate(zip(columns, types, stacks, strict=True)):
             stack.add(_typed(table, block, _with_options(source, column), col, type))
-    rows, cols = table.extent.shape()
+    rows, cols = table.extent.shape(source, table.layout)
     options = source.options
     if options.header is None and table.layout.starts_with_names and options.rows == rows - 1:
         source.tell("header", "the first line is taken to be a header, as the stated size shows")
@@ -114,8 +115,8 @@ def _typed(table: Table, block: Block, column: Column, col: int, type: CellType)
         what, help = f"{quoted(word)} is not {bad.wanted}", None
         if type.dtype and is_number(word) and style.plain(word) is None:
             what, help = style.objection(word)
-        line = int(table.line_numbers(block, len(column))[bad.row])
-        raise block.fault(line, f"in column {col + 1}, {what}", help) from None
+        (place,) = table.places(block, len(column), [bad.row])
+        raise Fault(f"{place}: in column {col + 1}, {what}", help) from None
 
 
 def _with_plain_numbers(table: Table, columns: Sequence[Column]) -> list[Column]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from itertools import filterfalse
 from typing import NamedTuple
 
@@ -41,21 +42,21 @@ def parsed_rows(table: Table) -> RowStack:
         values, empty, has_missing_word = quick or parser.exactly(block)
         if has_missing_word:
             source.tell("missing", "words such as NA and null are read as NaN")
-        table.extent.add(block, len(values), empty)
+        table.extent.add(len(values), empty, partial(table.places, block, len(values)))
         stack.add(values if empty is None else np.where(empty, default, values))
     return stack
 
 
 def used_shape(table: Table) -> Shape:
     """Once all rows are parsed, how many of them and of the columns count."""
-    source, options, shape = table.source, table.source.options, table.extent.shape()
+    options, shape = table.source.options, table.extent.shape(table.source, table.layout)
     if gap := table.extent.first_gap(shape):
         place, col = gap
         if options.fill is False:
             raise Fault(f"{place}: the cell in column {col + 1} is empty, and fill=FALSE")
         if options.fill is None and options.default is None and options.nnz is None:
             what = "empty cells are read as 0.0; default=NaN marks them"
-            source.tell("empty", what, place)
+            table.source.tell("empty", what, place)
     return shape
 
 

@@ -13,10 +13,11 @@ from ..lines import Block, blocks_of, count_line_ends, wide_encoding
 from ..numerals import NumberStyle
 from ..pieces import Readers
 from ..source import Part, Source
+from .extent import Extent
 from .layout import Layout
 from .matrix import parsed_rows, used_shape
 from .records import Dialect
-from .table import Extent, Table
+from .table import Table
 
 
 class _Piece(NamedTuple):

@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import importlib.util
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property
 from itertools import chain, compress
 from typing import TypeVar
 
-import numpy as np
-
 from ....lang.errors import Fault, count_of
-from ....lang.types import Shape
-from ...values import Dense
 from ..lines import BLOCK_BYTES, Block, blocks_of, count_line_ends
 from ..numerals import NumberStyle, guess_style
 from ..source import Source
+from .extent import Extent
 from .layout import Layout, choose_dialect, find_layout
 from .records import Record
 
@@ -49,7 +46,7 @@ class Table:
         self.layout, self.width, self.size = layout, layout.width, size
         self.is_narrow = self.width <= _WIDEST
         self.expected_blocks = 1.2 * size / max(size_of_top, BLOCK_BYTES)
-        self.extent = Extent(self)
+        self.extent = Extent(self.width)
 
     @staticmethod
     def _peeked(blocks: Iterator[Block]) -> tuple[Block, Iterator[Block]] | None:
@@ -143,89 +140,9 @@ class Table:
             "a cell that holds the separator needs double quotes" if count > self.width else None,
         )
 
-    def line_numbers(self, block: Block, count: int) -> Dense:
-        """Where each of the `count` rows of a block starts."""
-        if count == count_line_ends(block.data) + (block.data[-1:] not in b"\r\n"):
-            return np.arange(block.line, block.line + count)
-        return np.array([record.line for record in self.rows(block)])
-
-
-class Extent:
-    """Where the values end. Spreadsheets save empty rows and columns beyond that."""
-
-    def __init__(self, table: Table) -> None:
-        self._table = table
-        self.rows = self._used_rows = 0
-        self._is_used = np.zeros(table.width, bool)
-        self._first_gaps: dict[int, tuple[int, str]] = {}
-
-    def add(self, block: Block, count: int, empty: Dense | None) -> None:
-        """Take note of `count` more rows, and of which of their cells are empty."""
-        if empty is None or not empty.any():
-            self._is_used |= count > 0
-            self._used_rows = self.rows + count if count else self._used_rows
-        else:
-            self._is_used |= ~empty.all(axis=0)
-            if len(used := np.flatnonzero(~empty.all(axis=1))):
-                self._used_rows = self.rows + int(used[-1]) + 1
-            if not self._table.source.wants_frame:
-                self._note_first_gaps(block, empty)
-        self.rows += count
-
-    def __getstate__(self) -> dict[str, object]:
-        """That of a piece travels without its table."""
-        return {**vars(self), "_table": None}
-
-    def extend(self, below: Extent) -> None:
-        """Take note of the rows of a piece that was read elsewhere."""
-        self._is_used |= below._is_used
-        self._used_rows = self.rows + below._used_rows if below._used_rows else self._used_rows
-        for col, (row, place) in below._first_gaps.items():
-            self._first_gaps.setdefault(col, (self.rows + row, place))
-        self.rows += below.rows
-
-    def _note_first_gaps(self, block: Block, empty: Dense) -> None:
-        cols = set(np.flatnonzero(empty.any(axis=0)).tolist()) - self._first_gaps.keys()
-        if not cols:
-            return
-        lines = self._table.line_numbers(block, len(empty))
-        for col in cols:
-            row = int(empty[:, col].argmax())
-            self._first_gaps[col] = (self.rows + row, block.part.place(int(lines[row])))
-
-    def first_gap(self, shape: Shape) -> tuple[str, int] | None:
-        """The place and the column of the first empty cell within a shape."""
-        gaps = [(row, col, place) for col, (row, place) in self._first_gaps.items()]
-        inside = [gap for gap in gaps if gap[0] < shape[0] and gap[1] < shape[1]]
-        return (min(inside)[2], min(inside)[1]) if inside else None
-
-    def shape(self) -> Shape:
-        """Without the empty rows and unnamed empty columns at the end, unless the options show
-        that they are meant."""
-        source, layout = self._table.source, self._table.layout
-        options = source.options
-        if options.default is not None or options.fill:
-            rows, cols = self.rows, layout.width
-        else:
-            is_named = [bool(name) for name in (layout.header or [])[: layout.width]]
-            meant = np.flatnonzero(self._is_used).tolist() + np.flatnonzero(is_named).tolist()
-            rows, cols = self._used_rows, max(meant, default=-1) + 1
-        least_cols = max(np.flatnonzero(self._is_used), default=-1) + 1
-        stated_cols = options.width or len(layout.learnt or ())
-        if options.rows is not None and self._used_rows <= options.rows <= self.rows:
-            rows = options.rows
-        if stated_cols and least_cols <= stated_cols <= layout.width:
-            cols = stated_cols
-        if not rows and options.rows != 0:
-            if not layout.header and not layout.learnt:
-                raise source.fault("the file is empty: it holds no values")
-            if not source.wants_frame:
-                raise source.fault("the table is empty: there are no numbers below its header")
-            source.tell("rows", "the file has a header, but no rows")
-        if rows < self.rows and layout.width > 1:
-            source.tell("end", f"{count_of(self.rows - rows, 'empty row')} at the end skipped")
-        if cols < layout.width:
-            source.tell(
-                "side", f"{count_of(layout.width - cols, 'empty column')} at the right skipped"
-            )
-        return rows, cols
+    def places(self, block: Block, count: int, rows: Iterable[int]) -> list[str]:
+        """The file and the line of some of a block's `count` rows."""
+        lines: Sequence[int] = range(block.line, block.line + count)
+        if count != count_line_ends(block.data) + (block.data[-1:] not in b"\r\n"):
+            lines = [record.line for record in self.rows(block)]
+        return [block.part.place(lines[row]) for row in rows]

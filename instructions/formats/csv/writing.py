@@ -27,7 +27,7 @@ def write(value: Value, stream: BinaryIO, options: Options) -> dict[str, Any]:
         rows_of = _frame_rows if isinstance(value, Frame) else _matrix_rows
         for rows in rows_of(value, options):
             write_lines(stream, map(sep.join, rows))
-    return {"header": options.header or None, "sep": options.sep}
+    return {"header": options.header or None, "sep": sep}
 
 
 def write_piece(X: Matrix, place: Place, stream: BinaryIO, options: Options) -> dict[str, Any]:

@@ -177,3 +177,11 @@ def test_a_pipe_is_written_through(tmp_path):
         write(NEW, tmp_path / "x", format="csv")
     assert contents(found.result()) == contents(NEW)
     assert os.listdir(tmp_path) == ["x"]
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/stdout"), reason="the output has no name here")
+def test_writing_to_the_output_keeps_what_was_printed(capfd):
+    print("before")
+    write(OLD, "/dev/stdout", format="csv")
+    print("after")
+    assert capfd.readouterr().out == "before\n1.0,1.0\n1.0,1.0\nafter\n"

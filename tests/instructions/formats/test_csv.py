@@ -245,3 +245,9 @@ def test_formulas_are_escaped_only_on_request(tmp_path):
     assert found.names == ("'=a", "b")
     assert found.columns[0].cells() == [f"'{cell}" for cell in cells[:5]] + cells[5:]
     assert found.columns[1].cells() == [-1] * 7
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_the_replacement_character_is_text_like_any_other(load, encoding):
+    frame, _ = load("a\nx\ufffd\n".encode(encoding), **FRAME, encoding=encoding)
+    assert rows_of(frame) == [["x\ufffd"]]

@@ -97,6 +97,12 @@ def test_frames_in_csv(tmp_path, frame, header, sep):
     assert contents(back(frame, tmp_path / "f.csv", header=header, sep=sep)) == contents(expected)
 
 
+@pytest.mark.parametrize("name", ["f.csv", "f.tsv"])
+def test_cells_that_hold_another_separator(tmp_path, name):
+    frame = Frame([Column.of_cells(["1;2", "3;4"]), Column.of_cells(["x", "y"])])
+    assert contents(back(frame, tmp_path / name, format="csv")) == contents(frame)
+
+
 @seeded
 @given(frame=frames(words))
 def test_frames_as_lists_of_cells(tmp_path, frame):
