@@ -71,10 +71,11 @@ def arm_taken(branch: ir.If) -> int | None:
 
 
 def _sure_to_run(block: ir.Block) -> Iterator[ir.Statement]:
+    """All up to the first statement that may end the run, and the calls that can never work."""
     yield from (statement for statement in block.statements if isinstance(statement, ir.Fail))
     for statement in block.statements:
         yield statement
-        for inner in ir.walk(ir.Block([statement])):
+        for inner in ir.flattened(statement):
             stops = isinstance(inner, ir.Apply) and inner.name in ("stop", "assert")
             if stops or isinstance(inner, ir.Call | ir.Eval):
                 return
@@ -106,11 +107,7 @@ def _possible_forms(
 ) -> tuple[list[ir.Form], bool]:
     possible = []
     for form in forms:
-        pairs = [
-            (kinds[position], form.signature.parameter_at(slot).accepts)
-            for slot, position in enumerate(form.slots)
-            if position is not None
-        ]
+        pairs = [(kinds[at], parameter.accepts) for at, parameter in form.given()]
         if all(kind.overlaps(accepts) for kind, accepts in pairs):
             possible.append(form)
             if all(kind.within(accepts) for kind, accepts in pairs):
@@ -130,16 +127,10 @@ def no_form_fits(builtin: str, forms: Sequence[ir.Form], kinds: Sequence[Kind]) 
             return Fault(f"{name} does not work on {given}", _operator_help(name, kinds))
         if not kinds[0].overlaps(Kind.MATRIX | Kind.FRAME | Kind.LIST) and name[0] == "i":
             return Fault(f"{kinds[0].describe()} cannot be indexed")
-
-    def misfits(form: ir.Form) -> list[tuple[int, Parameter]]:
-        pairs = [(at, form.signature.parameter_at(slot)) for slot, at in enumerate(form.slots)]
-        return [
-            (at, each)
-            for at, each in pairs
-            if at is not None and not kinds[at].overlaps(each.accepts)
-        ]
-
-    wrong = [misfits(form) for form in forms]
+    wrong = [
+        [(at, each) for at, each in form.given() if not kinds[at].overlaps(each.accepts)]
+        for form in forms
+    ]
     position, parameter = min(wrong, key=lambda each: (len(each), -each[0][0]))[0]
     wanted = Kind(0)
     for each in wrong:
@@ -322,47 +313,37 @@ def result_types(statement: ir.Apply) -> list[Type]:
 def _form_results(form: ir.Form, types: list[Type]) -> list[Type]:
     signature = form.signature
     results = [Type(kind) for kind in signature.results]
-    known = [_known(signature.parameter_at(slot), at, types) for slot, at in enumerate(form.slots)]
+    bound = [
+        (signature.parameter_at(slot), None if at is None else types[at])
+        for slot, at in enumerate(form.slots)
+    ]
+    known = [_known(*each) for each in bound]
     if signature.infer is not None:
-        defaults = [signature.parameter_at(slot).default for slot in range(len(known))]
-        results[0] = signature.infer(
-            *(
-                _default_type(d) if at is None else types[at]
-                for at, d in zip(form.slots, defaults, strict=True)
-            )
-        )
+        results[0] = signature.infer(*(given or _default_type(each) for each, given in bound))
     if all(type.constant is not None for type in types) and (folded := signature.fold(known)):
         return [folded]
-    if signature.shape is not None:
-        for slot in range(len(known)):
-            parameter, at = signature.parameter_at(slot), form.slots[slot]
-            if known[slot] is _UNKNOWN and at is not None and types[at].kind.within(Kind.NUMBER):
-                is_cell = parameter.converts_to == "double" and parameter.accepts.overlaps(
-                    Kind.MATRIX
-                )
-                known[slot] = math.nan if is_cell else _UNKNOWN
-        arguments = signature.shape_arguments(known)
-        if not any(each is _UNKNOWN for each in arguments):
-            shapes = signature.shape(*arguments)
-            for place, shape in enumerate(shapes if isinstance(shapes, list) else [shapes]):
-                if shape is not None and results[place].kind in (Kind.MATRIX, Kind.FRAME):
-                    results[place] = Type(results[place].kind, tuple(shape))
+    if signature.shape is None:
+        return results
+    arguments = signature.shape_arguments(known)
+    if not any(each is _UNKNOWN for each in arguments):
+        shapes = signature.shape(*arguments)
+        for place, shape in enumerate(shapes if isinstance(shapes, list) else [shapes]):
+            if shape is not None and results[place].kind in (Kind.MATRIX, Kind.FRAME):
+                results[place] = Type(results[place].kind, tuple(shape))
     return results
 
 
-def _default_type(default: Any) -> Type:
-    if default is None:
-        return Type(Kind.UNDEFINED)
-    return (
-        Type(Kind.BRACKETS, None, default) if type(default) is tuple else Type.of_constant(default)
-    )
+def _default_type(parameter: Parameter) -> Type:
+    default = parameter.default
+    return Type(Kind.UNDEFINED) if default is None else Type.of_constant(default)
 
 
-def _known(parameter: Parameter, position: int | None, types: list[Type]) -> Any:
+def _known(parameter: Parameter, given: Type | None) -> Any:
     """An argument as a shape rule would get it at run time, as far as that is known."""
-    if position is None:
+    if given is None:
         return parameter.default
-    type = types[position]
-    if type.constant is not None:
-        return parameter.convert(type.constant)
-    return SimpleNamespace(shape=type.shape) if type.shape else _UNKNOWN
+    if given.constant is not None:
+        return parameter.convert(given.constant)
+    if given.shape:
+        return SimpleNamespace(shape=given.shape)
+    return math.nan if parameter.takes_cells and given.kind.within(Kind.NUMBER) else _UNKNOWN

@@ -12,6 +12,7 @@ from typing import TypeGuard
 
 from . import ir
 from .errors import Diagnostic
+from .graphs import inverted, reachable
 from .index_ranges import Indices
 from .types import Kind
 
@@ -49,29 +50,15 @@ class _Shared:
     def __init__(self, loop: ir.For, phi: ir.Phi) -> None:
         self._loop, self.value = loop, phi.value
         self._may_be_new = phi.inputs[0].maybe_unset
-        self._versions = {phi.value}
         statements = list(ir.walk(loop.body))
-        phis = [
-            each for inner in statements if isinstance(inner, ir.Compound) for each in inner.phis
-        ]
-        self._updates: list[ir.Apply] = []
-        updates = [each for each in statements if _updates_its_operand(each)]
-        size = 0
-        while size != len(self._versions):
-            size = len(self._versions)
-            self._updates = [each for each in updates if each.operands[0] in self._versions]
-            self._versions.update(each.results[0] for each in self._updates)
-            self._versions.update(each.value for each in phis if self._versions & {*each.inputs})
+        updates = list(filter(_updates_its_operand, statements))
+        sources = ir.phi_inputs(statements) | {up.results[0]: up.operands[:1] for up in updates}
+        self._versions = reachable([phi.value], inverted(sources))
+        updates = [each for each in updates if each.operands[0] in self._versions]
         # Only the versions that reach the iteration's end are shared; others are private copies.
-        reaching, pending = set(), [phi.inputs[1]]
-        sources = {each.value: each.inputs for each in phis}
-        sources |= {each.results[0]: each.operands[:1] for each in self._updates}
-        while pending:
-            if (value := pending.pop()) not in reaching:
-                reaching.add(value)
-                pending += sources.get(value, ())
+        reaching = reachable([phi.inputs[1]], sources)
         self.replaced = not reaching <= self._versions
-        self._updates = [each for each in self._updates if each.results[0] in reaching]
+        self._updates = [each for each in updates if each.results[0] in reaching]
         self._readers = [
             each
             for each in statements

@@ -81,6 +81,9 @@ class Fault(Exception):
         self.message = message
         self.help = help
 
+    def at(self, span: Span | None) -> DMLError:
+        return error_at(span, self.message, self.help)
+
 
 @dataclass(frozen=True)
 class Diagnostic:

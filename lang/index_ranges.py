@@ -56,8 +56,7 @@ class Indices:
                 result = statement.results[0]
                 self._made_by[result] = statement
                 self._exact[result] = self._derive(statement)
-                pure = all(form.signature.pure for form in statement.forms)
-                if pure and self._varying.isdisjoint(statement.operands):
+                if statement.is_pure and self._varying.isdisjoint(statement.operands):
                     continue
             self._varying.update(ir.made_by(statement))
 

@@ -7,14 +7,15 @@ before. A loop's phis are also its results. Passes fill in the fields below each
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .errors import Span
 from .modules import Definition, Module
-from .signatures import Signature
-from .types import NOTHING, Kind, Scalar, Type
+from .signatures import Parameter, Signature
+from .types import NOTHING, Constant, Kind, Type
 
 
 @dataclass(slots=True, eq=False)
@@ -36,7 +37,7 @@ _CONTAINERS = Kind.MATRIX | Kind.FRAME | Kind.LIST
 UNSET = Value(literal=True, maybe_unset=True)
 
 
-def literal(value: Scalar) -> Value:
+def literal(value: Constant) -> Value:
     return Value(Type.of_constant(value), literal=True)
 
 
@@ -75,6 +76,11 @@ class Form(NamedTuple):
     signature: Signature
     slots: tuple[int | None, ...]
 
+    def given(self) -> list[tuple[int, Parameter]]:
+        """The place of each operand, with the parameter that takes it."""
+        parameter_at = self.signature.parameter_at
+        return [(at, parameter_at(slot)) for slot, at in enumerate(self.slots) if at is not None]
+
 
 @dataclass(slots=True, eq=False)
 class Apply(Statement):
@@ -85,6 +91,14 @@ class Apply(Statement):
     forms: Sequence[Form]
     #: Whether it is the sum of a `+=`, or reads or writes the part that a `+=` adds to.
     accumulates: bool = False
+
+    @property
+    def is_pure(self) -> bool:
+        return all(form.signature.pure for form in self.forms)
+
+    @property
+    def is_cellwise(self) -> bool:
+        return any(form.signature.cellwise for form in self.forms)
 
     def named(self, name: str) -> Value | None:
         return self.operands[self.names.index(name)] if name in self.names else None
@@ -218,7 +232,12 @@ class Function:
 
 def walk(block: Block) -> Iterator[Statement]:
     """Every statement of a block and of the blocks inside it, each before those inside it."""
-    pending = block.statements[::-1]
+    return flattened(*block.statements)
+
+
+def flattened(*statements: Statement) -> Iterator[Statement]:
+    """These statements and all inside them, in the order of `walk`."""
+    pending = list(reversed(statements))
     while pending:
         statement = pending.pop()
         yield statement
@@ -253,6 +272,18 @@ def read_by(statement: Statement) -> list[Value]:
     passed = [value for phi in statement.phis for value in phi.inputs]
     tested = [statement.condition] if isinstance(statement, While) else []
     return [*statement.operands, *passed, *tested]
+
+
+def read_counts(function: Function) -> Counter[Value]:
+    """How often each value is read, passed on or given as a result."""
+    read = [value for statement in walk(function.body) for value in read_by(statement)]
+    return Counter([*read, *function.results])
+
+
+def phi_inputs(statements: Iterable[Statement]) -> dict[Value, list[Value]]:
+    """For each phi of these statements, the values that it may be."""
+    compounds = (each for each in statements if isinstance(each, Compound))
+    return {phi.value: phi.inputs for compound in compounds for phi in compound.phis}
 
 
 def captured(statement: Compound) -> list[Value]:

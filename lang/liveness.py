@@ -5,23 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from . import ir
+from .graphs import reachable
 
 
 def drop_unread(function: ir.Function) -> None:
     """Stop carrying variables that nothing reads, and asking for results that may not exist."""
-    compounds = []
-    read = list(function.results)
-    for statement in ir.walk(function.body):
-        read += statement.operands
-        if isinstance(statement, ir.Compound):
-            compounds.append(statement)
-            if isinstance(statement, ir.While):
-                read.append(statement.condition)
-    phi_of = {phi.value: phi for compound in compounds for phi in compound.phis}
-    for value in read:
-        if phi := phi_of.pop(value, None):
-            read += phi.inputs
-    needed = set(read)
+    statements = list(ir.walk(function.body))
+    compounds = [each for each in statements if isinstance(each, ir.Compound)]
+    read = [value for each in statements for value in each.operands]
+    read += (each.condition for each in compounds if isinstance(each, ir.While))
+    needed = reachable([*read, *function.results], ir.phi_inputs(compounds))
     for compound in compounds:
         compound.phis = [phi for phi in compound.phis if phi.value in needed]
     for block in [function.body, *(block for each in compounds for block in each.blocks)]:

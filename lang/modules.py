@@ -157,7 +157,7 @@ class Modules:
             try:
                 found = self.finder.source(statement.path, module.key)
             except Fault as fault:
-                raise error_at(module.span(statement), fault.message, fault.help) from None
+                raise fault.at(module.span(statement)) from None
             module.imported[prefix] = self.load(found)
         return module.imported[prefix]
 

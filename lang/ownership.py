@@ -18,8 +18,10 @@ from functools import cached_property
 
 from . import ir
 from .checker import possible_forms
+from .graphs import reachable
 from .types import Kind
 
+#: Over how many statements a view is followed to its last use.
 _LONGEST_BRIEF = 100
 
 
@@ -28,32 +30,20 @@ class Ownership:
 
     def __init__(self, function: ir.Function) -> None:
         self._function = function
-        phi_of: dict[ir.Value, ir.Phi] = {}
-        pending = []
-        for statement in ir.walk(function.body):
-            if isinstance(statement, ir.Compound):
-                phi_of.update((phi.value, phi) for phi in statement.phis)
-            elif target := self._overwritable(statement):
-                pending.append(target)
+        statements = list(ir.walk(function.body))
+        targets = [each.operands[0] for each in statements if self.may_write_in_place(each)]
+        sources = reachable(targets, ir.phi_inputs(statements))
         #: The values that have a flag.
-        self.tracked: set[ir.Value] = set()
-        while pending:
-            value = pending.pop()
-            if value not in self.tracked and not value.literal:
-                self.tracked.add(value)
-                pending += phi_of[value].inputs if value in phi_of else ()
+        self.tracked = {value for value in sources if not value.literal}
 
     @staticmethod
-    def _overwritable(statement: ir.Statement) -> ir.Value | None:
+    def may_write_in_place(statement: ir.Statement) -> bool:
+        """Whether this is an indexed assignment that needs only its target's flag to be set."""
         if not isinstance(statement, ir.Apply) or statement.name != "[]=":
-            return None
+            return False
         target = statement.operands[0]
         dies_here = target in statement.released and statement.operands.count(target) == 1
-        return target if dies_here and target.type.kind.overlaps(Kind.MATRIX) else None
-
-    def may_write_in_place(self, statement: ir.Statement) -> bool:
-        """Whether this is an indexed assignment that needs only its target's flag to be set."""
-        return self._overwritable(statement) is not None
+        return dies_here and target.type.kind.overlaps(Kind.MATRIX)
 
     @staticmethod
     def makes_new(statement: ir.Statement) -> bool:
@@ -88,7 +78,7 @@ class Ownership:
         for later in block.statements[place + 1 : place + _LONGEST_BRIEF]:
             if not reads_left:
                 break
-            for statement in ir.walk(ir.Block([later])):
+            for statement in ir.flattened(later):
                 if isinstance(statement, ir.Apply) and statement.name == "[]=":
                     return False
                 reads = sum(operand in sharing for operand in statement.operands)
@@ -101,8 +91,7 @@ class Ownership:
 
     @cached_property
     def _reads(self) -> Counter[ir.Value]:
-        read = (value for each in ir.walk(self._function.body) for value in ir.read_by(each))
-        return Counter([*read, *self._function.results])
+        return ir.read_counts(self._function)
 
     @cached_property
     def _places(self) -> dict[ir.Statement, tuple[ir.Block, int]]:

@@ -127,7 +127,7 @@ def aggregate_product(scope: Scope, statement: ir.Apply) -> Replacement | None:
 
 def _is_cellwise(statement: ir.Apply) -> bool:
     plain = all(each.type.kind.overlaps(Kind.MATRIX | Kind.NUMBER) for each in statement.operands)
-    return plain and any(form.signature.cellwise for form in statement.forms)
+    return plain and statement.is_cellwise
 
 
 def _path_to_product(scope: Scope, value: ir.Value) -> list[ir.Apply] | None:

@@ -76,10 +76,8 @@ def apply_rewrite(
     name: str, rewrite: Rewrite, function: ir.Function, environment: Environment
 ) -> None:
     """Try the rewrite on every call, from the last to the first, so that it sees whole trees."""
-    statements = list(ir.walk(function.body))
-    uses = Counter(value for statement in statements for value in ir.read_by(statement))
-    uses.update(function.results)
-    makers = {each.results[0]: each for each in statements if _is_call(each)}
+    uses = ir.read_counts(function)
+    makers = {each.results[0]: each for each in ir.walk(function.body) if _is_call(each)}
     for block in ir.blocks_of(function):
         scope = Scope(environment, block, uses, makers)
         absorbed: set[ir.Statement] = set()

@@ -15,6 +15,7 @@ A default is a Python literal, or `none` for an argument that may be left out.
 from __future__ import annotations
 
 import ast
+import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -53,6 +54,11 @@ class Parameter:
     required: bool = True
     default: Any = None
     variadic: bool = False
+
+    @property
+    def takes_cells(self) -> bool:
+        """Whether a number here stands for the cells of a matrix, so no shape depends on it."""
+        return self.converts_to == "double" and self.accepts.overlaps(Kind.MATRIX)
 
     def convert(self, value: Any) -> Any:
         """An accepted argument as the kernel gets it."""
@@ -198,7 +204,7 @@ def python_parameters(function: Callable[..., Any]) -> tuple[str, ...]:
     code = getattr(function, "__code__", None)
     if code is None:
         return ()
-    has_rest = bool(code.co_flags & 0x04)
+    has_rest = bool(code.co_flags & inspect.CO_VARARGS)
     rest = code.co_argcount + code.co_kwonlyargcount
     return (*code.co_varnames[: code.co_argcount], *code.co_varnames[rest : rest + has_rest])
 

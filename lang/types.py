@@ -6,6 +6,7 @@ from enum import IntFlag
 from typing import Any, NamedTuple, TypeAlias
 
 Scalar: TypeAlias = int | float | bool | str
+Constant: TypeAlias = Scalar | tuple[Scalar, ...]
 Shape: TypeAlias = tuple[int, int]
 
 INT_MIN, INT_MAX = -(2**63), 2**63 - 1
@@ -71,11 +72,12 @@ class Type(NamedTuple):
 
     kind: Kind
     shape: Shape | None = None
-    constant: Scalar | tuple[Scalar, ...] | None = None
+    constant: Constant | None = None
 
     @staticmethod
-    def of_constant(value: Scalar) -> Type:
-        return Type(SCALAR_KINDS[type(value)], None, value)
+    def of_constant(value: Constant) -> Type:
+        kind = Kind.BRACKETS if type(value) is tuple else SCALAR_KINDS[type(value)]
+        return Type(kind, None, value)
 
     def same_as(self, other: Type) -> bool:
         # repr tells 0.0 from -0.0 and 1 from 1.0, and finds NaN equal to itself.

@@ -36,7 +36,8 @@ class CallGraph:
                 self._heights[function] = height
                 for caller in callers[function]:
                     waiting[caller].remove(function)
-                    ready += [] if waiting[caller] else [caller]
+                    if not waiting[caller]:
+                        ready.append(caller)
 
     def is_deep(self, function: ir.Function) -> bool:
         return function not in self._heights
@@ -45,9 +46,7 @@ class CallGraph:
         """Whether a call of the builtin may run after the statement."""
         if function in self._entries:
             top = function.body.statements
-            place = next(
-                at for at, each in enumerate(top) if statement in ir.walk(ir.Block([each]))
-            )
+            place = next(at for at, each in enumerate(top) if statement in ir.flattened(each))
             blocks = [ir.Block(top[place:])]
         else:
             blocks = [each.body for each in self._entries]

@@ -28,7 +28,7 @@ def read_settings(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Source]
     try:
         source = read_source(path)
     except Fault as fault:
-        raise error_at(None, fault.message, fault.help) from None
+        raise fault.at(None) from None
     settings = (_from_xml if is_xml(source) else _from_toml)(source)
     if _is_too_deep(settings):
         raise error_at(None, f"{source.name} nests its keys more than {_DEEPEST} deep")

@@ -72,7 +72,7 @@ class Engine:
                 message = f"running on a cluster needs {error.name}, which is not installed"
                 raise error_at(None, message, install_advice("dask")) from None
             except Fault as fault:
-                raise error_at(None, fault.message, fault.help) from None
+                raise fault.at(None) from None
             unless_open.pop_all()
         return cluster
 
@@ -81,7 +81,7 @@ class Engine:
         """Whether a region is planned when it is first met, however small its matrices are."""
         return self.native_mode == "at once"
 
-    def fusion_target(self, operands: Sequence[Any]) -> Target | None:
+    def fusion_target(self, operands: Sequence[Any]) -> Target:
         """The device that is to run a region on operands like these."""
         distribution = self.distribution
         if self.placement is None or (distribution and distribution.holds_any(operands)):

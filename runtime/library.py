@@ -11,7 +11,7 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from ..gpu.extras import install_advice
-from ..lang.errors import DMLError, Fault, Source, did_you_mean, error_at
+from ..lang.errors import DMLError, Fault, Source, did_you_mean
 from ..lang.modules import Found
 from .kept_trees import parsed
 from .library_errata import corrected
@@ -121,7 +121,7 @@ def script_from_file(path: str | os.PathLike[str]) -> Found:
     try:
         return _from_disk(path)
     except Fault as fault:
-        raise error_at(None, fault.message, fault.help) from None
+        raise fault.at(None) from None
 
 
 def script_from_text(text: str) -> Found:

@@ -124,8 +124,9 @@ class Operations:
     ) -> int:
         result = len(self.forms)
         self.forms.append(form)
-        if builtin.name not in AGGREGATES or len(arguments) > 1:
-            self._may_be_sparse.update([result] if self._may_be_sparse & {*arguments} else [])
+        is_aggregate = builtin.name in AGGREGATES and len(arguments) == 1
+        if not is_aggregate and not self._may_be_sparse.isdisjoint(arguments):
+            self._may_be_sparse.add(result)
         self._makers[result] = Operation(builtin, tuple(arguments), result, self._origin, role)
         return result
 

@@ -33,7 +33,7 @@ class Region(NamedTuple):
     def last_read(self) -> list[ir.Value]:
         """The inputs that nothing reads afterwards. Needs liveness to have run."""
         released: set[ir.Value] = set()
-        for statement in ir.walk(ir.Block([*self.statements])):
+        for statement in ir.flattened(*self.statements):
             released.update(statement.released, *(b.released_first for b in statement.blocks))
         return [value for value in self.inputs if value in released]
 
@@ -75,7 +75,7 @@ def split_into_regions(
 
 
 def _region(statements: list[ir.Statement], reads: Counter[ir.Value]) -> Region:
-    nested = list(ir.walk(ir.Block(statements)))
+    nested = list(ir.flattened(*statements))
     made = dict.fromkeys(value for each in nested for value in ir.made_by(each))
     inside = Counter(value for each in nested for value in ir.read_by(each))
     inputs = [value for value in inside if value not in made and not value.literal]

@@ -26,7 +26,7 @@ def _is_movable(statement: ir.Statement) -> bool:
     if not isinstance(statement, ir.Apply) or len(statement.results) != 1:
         return chooses_mask(statement) and len(ir.made_by(statement)) == 1
     is_light = statement.name in _LIGHT or not statement.results[0].holds_memory
-    return all(f.signature.pure for f in statement.forms) and (is_light or is_fusible(statement))
+    return statement.is_pure and (is_light or is_fusible(statement))
 
 
 def _operands(statement: ir.Statement) -> list[ir.Value]:

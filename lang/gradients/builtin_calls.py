@@ -37,9 +37,10 @@ class BuiltinCall:
             name = parameter.name + str(slot - len(signature.parameters) + 2) * parameter.variadic
             if at is not None:
                 self._arguments[name] = call.operands[at]
-                self._smooth += [name] * (parameter.name not in flat_parameters(signature))
+                if parameter.name not in flat_parameters(signature):
+                    self._smooth.append(name)
             elif parameter.default is not None:
-                self._arguments[name] = _literal(parameter.default)
+                self._arguments[name] = ir.literal(parameter.default)
 
     def prepare(self) -> None:
         """Give the call the arguments that its rule needs it to have."""
@@ -124,10 +125,3 @@ class BuiltinCall:
 
 def _mentions(text: str, name: str) -> bool:
     return re.search(rf"\b{name}\b", text) is not None
-
-
-def _literal(default: object) -> ir.Value:
-    if isinstance(default, tuple):
-        return ir.Value(Type(Kind.BRACKETS, None, default), literal=True)
-    assert isinstance(default, int | float | str)
-    return ir.literal(default)

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from .. import ir
 from ..checker import possible_forms
+from ..graphs import inverted, reachable
 from ..types import Kind
 from .rules import DISCRETE, flat_parameters
-
-Graph: TypeAlias = Mapping[ir.Value, Sequence[ir.Value]]
 
 
 def forms_of(call: ir.Apply) -> list[ir.Form]:
@@ -27,10 +25,9 @@ def smooth_operands(statement: ir.Statement, *, through_steps: bool = False) -> 
         case ir.Apply():
             return [
                 operands[at]
-                for signature, slots in forms_of(statement)
-                for slot, at in enumerate(slots)
-                if at is not None
-                and signature.parameter_at(slot).name not in flat_parameters(signature)
+                for form in forms_of(statement)
+                for at, parameter in form.given()
+                if parameter.name not in flat_parameters(form.signature)
             ]
         case ir.Fit():
             is_cut = statement.kind.within(DISCRETE) and operands[0].type.kind != statement.kind
@@ -47,7 +44,6 @@ class Flow:
 
     def __init__(self, statements: Iterable[ir.Statement], *, through_steps: bool = False) -> None:
         self._sources: dict[ir.Value, Sequence[ir.Value]] = {}
-        self._readers: dict[ir.Value, list[ir.Value]] = defaultdict(list)
         for statement in statements:
             if isinstance(statement, ir.Compound):
                 self._sources.update((phi.value, phi.inputs) for phi in statement.phis)
@@ -55,31 +51,18 @@ class Flow:
                 operands = smooth_operands(statement, through_steps=through_steps)
                 smooth = (each for each in statement.results if each.type.kind != Kind.BOOLEAN)
                 self._sources.update(dict.fromkeys(smooth, operands))
-        for value, sources in self._sources.items():
-            for source in sources:
-                self._readers[source].append(value)
+        self._readers = inverted(self._sources)
 
     def after(self, values: Collection[ir.Value]) -> set[ir.Value]:
         """All that change with these values, and those of them that are read here."""
-        return _reachable([each for each in self._readers if each in values], self._readers)
+        return reachable([each for each in self._readers if each in values], self._readers)
 
     def before(self, values: Iterable[ir.Value], up_to: Collection[ir.Value] = ()) -> set[ir.Value]:
         """These values and all that they change with."""
-        return _reachable(values, self._sources, up_to)
+        return reachable(values, self._sources, up_to)
 
     def between(self, first: Collection[ir.Value], last: Iterable[ir.Value]) -> set[ir.Value]:
         return self.after(first) & self.before(last)
-
-
-def _reachable(
-    starts: Iterable[ir.Value], graph: Graph, ends: Collection[ir.Value] = ()
-) -> set[ir.Value]:
-    seen, pending = set(), list(starts)
-    while pending:
-        if (value := pending.pop()) not in seen:
-            seen.add(value)
-            pending += () if value in ends else graph.get(value, ())
-    return seen
 
 
 class Place(NamedTuple):
@@ -137,7 +120,7 @@ class History:
         for statement in statements:
             made = ir.made_by(statement)
             if self.varied or not wanted.isdisjoint(made):
-                flow = Flow(ir.walk(ir.Block([statement])), through_steps=through_steps)
+                flow = Flow(ir.flattened(statement), through_steps=through_steps)
                 stage = Stage(statement, flow, flow.after(self.varied))
                 self.stages.append(stage)
                 self.varied.update(each for each in made if each in stage.varied or each in wanted)

@@ -66,14 +66,14 @@ class Functions:
         """Gives the statements that then lie between these values."""
         while True:
             flow = Flow(ir.walk(function.body), through_steps=through_steps)
-            active = flow.after(first) & flow.before(last)
+            active = flow.between(first, last)
             on_path = [
                 path
                 for path in paths(function.body)
                 if not active.isdisjoint(path[-1].statement.results)
                 and not active.isdisjoint(path[-1].statement.operands)
             ]
-            read = set(function.results).union(*map(ir.read_by, ir.walk(function.body)))
+            read = set(ir.read_counts(function))
             has_room = len(read) < _MOST_STATEMENTS
             if not (has_room and sum(self._open(path, read) for path in on_path)):
                 return on_path
@@ -106,8 +106,8 @@ class Functions:
         if definition not in self._recurses:
             reached: dict[Definition, None] = {}
             for caller in (pending := [definition]):
-                calls = (s for s in ir.walk(self._function(caller).body) if isinstance(s, ir.Call))
-                new = dict.fromkeys(call.callee for call in calls if call.callee not in reached)
+                callees = ir.callees(self._function(caller))
+                new = dict.fromkeys(each for each in callees if each not in reached)
                 reached |= new
                 pending += new
             self._recurses[definition] = definition in reached

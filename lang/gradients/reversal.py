@@ -148,15 +148,10 @@ class Reversal:
 
     def _fits(self, call: ir.Apply, form: ir.Form) -> ir.Value:
         emit = self._emitter.emit
-        taken = [
-            (call.operands[at], form.signature.parameter_at(slot).accepts)
-            for slot, at in enumerate(form.slots)
-            if at is not None
-        ]
         tests = [
-            emit("@has_kind", operand, ir.literal(int(kind)))
-            for operand, kind in taken
-            if not operand.type.kind.within(kind)
+            emit("@has_kind", call.operands[at], ir.literal(int(parameter.accepts)))
+            for at, parameter in form.given()
+            if not call.operands[at].type.kind.within(parameter.accepts)
         ]
         return reduce(partial(emit, "&"), tests)
 

@@ -26,7 +26,7 @@ class Tie(Enum):
 
 
 def steps_in(statements: Iterable[ir.Statement]) -> list[ir.Statement]:
-    every = ir.walk(ir.Block(list(statements)))
+    every = ir.flattened(*statements)
     return [each for each in every if isinstance(each, ir.Apply) and each.name == "@step"]
 
 
@@ -34,7 +34,7 @@ def tie_of(variable: ir.Value, loss: ir.Value, earlier: Sequence[ir.Statement]) 
     if not (steps := steps_in(earlier)):
         return Tie.NONE
     direct, whole = (History(earlier, [variable], through_steps=each) for each in (False, True))
-    read = Flow(ir.walk(ir.Block(list(earlier))), through_steps=True).before([loss])
+    read = Flow(ir.flattened(*earlier), through_steps=True).before([loss])
     between = read & whole.ever_varied()
     crossed = [step for step in steps if step.operands[0] in between and step.results[0] in read]
     if not crossed or loss not in whole.varied:

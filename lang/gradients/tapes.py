@@ -33,12 +33,12 @@ def keep_needed(block: ir.Block, needed: set[ir.Value]) -> None:
             is_needed = _reports(statement) or not needed.isdisjoint(ir.made_by(statement))
         if is_needed:
             kept.append(statement)
-            needed.update(*map(ir.read_by, ir.walk(ir.Block([statement]))))
+            needed.update(*map(ir.read_by, ir.flattened(statement)))
     block.statements = kept[::-1]
 
 
 def _reports(statement: ir.Statement) -> bool:
-    calls = (each for each in ir.walk(ir.Block([statement])) if isinstance(each, ir.Apply))
+    calls = (each for each in ir.flattened(statement) if isinstance(each, ir.Apply))
     return any(call.name in ("stop", "@warn") for call in calls)
 
 

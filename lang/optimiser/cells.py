@@ -24,9 +24,7 @@ def unbox_cells(function: ir.Function, environment: Environment, *, in_double: b
 
     Cells of single precision round at every step, so with those only the reading is done so.
     """
-    reads = Counter(value for each in ir.walk(function.body) for value in ir.read_by(each))
-    reads.update(function.results)
-    substitution = Substitution()
+    reads, substitution = ir.read_counts(function), Substitution()
     for block in ir.blocks_of(function):
         if any(name_of(statement) == "[]" for statement in block.statements):
             _Unboxing(function, environment, substitution).block(block, reads, in_double)
@@ -91,13 +89,14 @@ class _Unboxing:
 
     def _as_number(self, statement: ir.Apply) -> ir.Value:
         if statement.name == "[]":
-            whole = ir.Value(Type(Kind.BRACKETS, None, WHOLE_RANGE), literal=True)
+            whole = ir.literal(WHOLE_RANGE)
             indices = [statement.named(name) or whole for name in ("rows", "cols")]
             source, signed = statement.operands[0], statement.results[0] not in self._only_cast
             cell = self._call(statement, "@cell", source, *indices, ir.literal(signed))
             if source.type.kind == Kind.MATRIX:
                 cell.type = Type(Kind.DOUBLE)
-            self._read_as_scalar.update([] if signed else [cell])
+            if not signed:
+                self._read_as_scalar.add(cell)
             return cell
         operands = [
             self._double(statement, self._numbers.get(each, each)) for each in statement.operands

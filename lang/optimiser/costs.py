@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from .. import ir
+from ..graphs import reachable
 from ..types import Kind
 from .effects import COLUMN_AGGREGATES, ROW_AGGREGATES, is_cellwise, name_of
 
@@ -56,13 +57,7 @@ def is_free_in_pass(statement: ir.Statement, readers: Iterable[ir.Statement]) ->
 
 def assigned_into(block: ir.Block) -> set[ir.Value]:
     """The values that may reach an indexed assignment, which must copy them if they are shared."""
-    sources: dict[ir.Value, list[ir.Value]] = {}
-    pending = []
-    for statement in ir.walk(block):
-        if isinstance(statement, ir.Compound):
-            sources.update((phi.value, phi.inputs) for phi in statement.phis)
-        elif name_of(statement) == "[]=" and statement.operands[0].type.kind.overlaps(Kind.MATRIX):
-            pending.append(statement.operands[0])
-    for value in pending:
-        pending += sources.pop(value, ())
-    return set(pending)
+    statements = list(ir.walk(block))
+    targets = (each.operands[0] for each in statements if name_of(each) == "[]=")
+    matrices = (each for each in targets if each.type.kind.overlaps(Kind.MATRIX))
+    return reachable(matrices, ir.phi_inputs(statements))

@@ -48,16 +48,13 @@ class _Needs:
         self.outlined: set[ir.Statement] = set()
         self._makers: dict[ir.Value, ir.Statement] = {}
         self._parents: dict[ir.Statement, ir.Statement] = {}
-        self._inputs: dict[ir.Value, list[ir.Value]] = {}
         self._pending = list(function.results)
-        self._repeats = repeats
         statements = list(ir.walk(function.body))
+        self._inputs = ir.phi_inputs(statements)
         for statement in statements:
             self._makers.update(dict.fromkeys(ir.made_by(statement), statement))
-            if isinstance(statement, ir.Compound):
-                self._inputs.update((phi.value, phi.inputs) for phi in statement.phis)
-                for block in statement.blocks:
-                    self._parents.update(dict.fromkeys(block.statements, statement))
+            for block in statement.blocks:
+                self._parents.update(dict.fromkeys(block.statements, statement))
         # Backwards, most statements are needed before there is any call to weigh their risk.
         for statement in reversed(statements):
             self._follow()
@@ -114,15 +111,14 @@ def _has_outline(statement: ir.Statement) -> bool:
 
 
 def _read_by_rule(statement: ir.Apply) -> dict[int, ir.Value]:
-    """By slot. A number that stands where a matrix may is only a cell to the rule."""
+    """The operands that the shape rule reads, by slot."""
     form = only_form(statement)
     assert form is not None
     signature, read = form.signature, {}
     for slot in signature.shape_arguments(range(len(form.slots))):
         if (place := form.slots[slot]) is not None:
-            operand, parameter = statement.operands[place], signature.parameter_at(slot)
-            is_cell = parameter.converts_to == "double" and parameter.accepts.overlaps(Kind.MATRIX)
-            if operand.holds_memory or not is_cell:
+            operand = statement.operands[place]
+            if operand.holds_memory or not signature.parameter_at(slot).takes_cells:
                 read[slot] = operand
     return read
 
@@ -136,7 +132,7 @@ def _shape_check(statement: ir.Apply, environment: Environment) -> ir.Apply:
     for slot, operand in sorted(read.items()):
         roles[slot] = "matrix" if operand.holds_memory else "value"
         known = operand.type.shape
-        operands.append(ir.Value(_SIZES._replace(constant=known), None, True) if known else operand)
+        operands.append(ir.literal(known) if known else operand)
         labels.append(label_of.get(operand))
     recipe = ir.literal(json.dumps([form.signature.declaration, roles]))
     return environment.apply(

@@ -39,7 +39,7 @@ class Risk(Enum):
 
 def is_pure(statement: ir.Statement) -> bool:
     if isinstance(statement, ir.Apply):
-        return all(form.signature.pure for form in statement.forms)
+        return statement.is_pure
     return isinstance(statement, ir.Fit | ir.RequireSet | ir.IsSet)
 
 
@@ -47,7 +47,7 @@ def leaves_trace(statement: ir.Statement) -> bool:
     """Whether it would show if a later statement failed ahead of this one, or of any inside it."""
     return not all(
         is_pure(each) or isinstance(each, ir.Compound) or name_of(each) in _LEAVE_NO_TRACE
-        for each in ir.walk(ir.Block([statement]))
+        for each in ir.flattened(statement)
     )
 
 
@@ -57,8 +57,7 @@ def name_of(statement: ir.Statement) -> str:
 
 
 def is_cellwise(statement: ir.Statement) -> bool:
-    forms = statement.forms if isinstance(statement, ir.Apply) else ()
-    return any(form.signature.cellwise for form in forms)
+    return isinstance(statement, ir.Apply) and statement.is_cellwise
 
 
 def only_form(statement: ir.Apply) -> ir.Form | None:

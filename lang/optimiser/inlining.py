@@ -61,7 +61,7 @@ class Inliner:
         if not calls:
             return
         budget = dict(_BUDGET)
-        read = set(function.results).union(*map(ir.read_by, ir.walk(function.body)))
+        read = set(ir.read_counts(function))
 
         def is_worth_it(call: ir.Call, depth: Depth) -> bool:
             outline, hot = self._outline(call.callee), depth.loops > 0
@@ -84,7 +84,7 @@ class Inliner:
                     pending += results_required(statement, callee, read)[::-1]
                     if is_worth_it(statement, depth):
                         body = inlined_body(statement, callee)
-                        read.update(*map(ir.read_by, ir.walk(ir.Block(body))))
+                        read.update(*map(ir.read_by, ir.flattened(*body)))
                         pending += body[::-1]
                         budget[depth.loops > 0] -= self._outline(statement.callee).size
                         self._room -= self._outline(statement.callee).size

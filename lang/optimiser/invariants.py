@@ -125,7 +125,7 @@ class _Motion:
 
     def _worth_moving(self, loop: ir.Loop, moving: list[ir.Statement]) -> list[ir.Statement]:
         readers: defaultdict[ir.Value, list[ir.Statement]] = defaultdict(list)
-        for statement in ir.walk(ir.Block([loop])):
+        for statement in ir.flattened(loop):
             for value in ir.read_by(statement):
                 readers[value].append(statement)
         written = assigned_into(ir.Block([loop]))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol
@@ -49,8 +48,7 @@ class LineWriter:
         self._refer = linker.namespace.refer
         self._ownership = Ownership(function)
         self._deep = linker.is_deep(function)
-        self._read = Counter(value for s in ir.walk(function.body) for value in ir.read_by(s))
-        self._read.update(function.results)
+        self._read = ir.read_counts(function)
         self.locals: dict[ir.Value, str] = {}
         self.finished: list[list[tuple[str, ir.Statement | None]]] = []
         self._lines: list[tuple[str, ir.Statement | None]] = []

@@ -105,9 +105,6 @@ class Specialiser:
         from ...lang.fusion.planner import plan
         from .plans import Plan
 
-        target = self._engine.fusion_target(inputs)
-        if target is None:
-            return None
         if not all(kind_of(each).within(Kind.MATRIX | Kind.NUMBER) for each in inputs):
             return None
         forms = [Form(getattr(X, "shape", None) or None, hasattr(X, "nnz")) for X in inputs]
@@ -115,6 +112,7 @@ class Specialiser:
             operations = Operations(self._region, forms, builtin_table())
         except Fault:  # which the calls raise themselves, in their place
             return None
+        target = self._engine.fusion_target(inputs)
         steps = [(step, self._kernel(target, step)) for step in plan(operations, target)]
         if all(kernel is None for _, kernel in steps):
             return None
