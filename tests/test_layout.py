@@ -56,13 +56,10 @@ def test_every_way_of_importing_is_seen(text):
 
 def test_every_package_is_listed_for_the_wheel():
     listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
-    folders = {
-        path.parent for top in [*MAY_IMPORT, "scripts"] for path in (ROOT / top).rglob("*.py")
-    }
+    tops = [*MAY_IMPORT, "scripts", "api"]
+    folders = {path.parent.relative_to(ROOT) for top in tops for path in (ROOT / top).rglob("*.py")}
     assert set(listed) == {
-        "dmlrt",
-        "dmlrt.training",
-        *(".".join(["dmlrt", *each.relative_to(ROOT).parts]) for each in folders),
+        ".".join(["dmlrt", *each.parts]).replace("dmlrt.api", "dmlrt") for each in folders
     }
 
 
