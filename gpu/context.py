@@ -120,7 +120,11 @@ class GPUContext(Owner):
         self, shape: tuple[int, ...], dtype: DTypeLike | None = None, kind: str = "matrix"
     ) -> DeviceArray:
         array = self.empty(shape, dtype, kind)
-        self.zero(array)
+        try:
+            self.zero(array)
+        except BaseException:
+            array.free()  # or the traceback would keep it
+            raise
         return array
 
     def zero(self, array: DeviceArray) -> None:

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from .array import BFLOAT16, DeviceArray
 from .errors import GPUError
 from .kernels import Kernel
+from .sizes import pieces
 
 if TYPE_CHECKING:
     from .context import GPUContext
+
+#: Where a matrix lies: an address, the strides of its rows and columns, and its type.
+Cells: TypeAlias = tuple[int, int, int, np.dtype[Any]]
 
 # For each type: how C stores it, how a stored `x` is read, and how a value `x` is stored.
 _STORAGE: dict[np.dtype[Any], tuple[str, str, str]] = {
@@ -41,7 +45,8 @@ __device__ inline auto read(SOURCE x) { return READ; }
 template <typename V> __device__ inline TARGET write(V x) { return WRITE; }
 """
 )
-_UNCONVERTED = {"SOURCE": "T", "READ": "x", "TARGET": "T", "WRITE": "x"}
+#: The macros of `CONVERTING` that leave a cell as it is.
+UNCONVERTED = {"SOURCE": "T", "READ": "x", "TARGET": "T", "WRITE": "x"}
 _TILE = 32
 _COPY_CELLS = Kernel(
     "copy_cells",
@@ -56,7 +61,7 @@ KERNEL copy_cells(TARGET* to, index_t to_row, index_t to_col,
   }
 }
 """,
-    **_UNCONVERTED,
+    **UNCONVERTED,
 )
 _COPY_TURNED = Kernel(
     "copy_turned",
@@ -77,7 +82,7 @@ KERNEL copy_turned(TARGET* to, index_t to_row, const SOURCE* from, index_t from_
 }
 """,
     TILE=_TILE,
-    **_UNCONVERTED,
+    **UNCONVERTED,
 )
 _FILL = Kernel(
     "fill",
@@ -90,12 +95,6 @@ KERNEL fill(T* to, index_t to_row, index_t to_col, double value, index_t count, 
 }
 """,
 )
-
-
-def conversion(source: np.dtype[Any], target: np.dtype[Any]) -> dict[str, str]:
-    """The macros of `CONVERTING`."""
-    (stored, _, write), (given, read, _) = _STORAGE[target], _STORAGE[source]
-    return {"SOURCE": given, "READ": read, "TARGET": stored, "WRITE": write}
 
 
 _GATHER = Kernel(
@@ -112,13 +111,13 @@ KERNEL gather(T* to, const T* from, index_t from_row, index_t from_col,
 )
 
 
-def copy_cells(
-    gpu: GPUContext,
-    shape: tuple[int, ...],
-    target: tuple[int, int, int, np.dtype[Any]],
-    source: tuple[int, int, int, np.dtype[Any]],
-) -> None:
-    """Copy a matrix. Each side is an address, the strides of rows and columns, and a type."""
+def conversion(source: np.dtype[Any], target: np.dtype[Any]) -> dict[str, str]:
+    """The macros of `CONVERTING`."""
+    (stored, _, write), (given, read, _) = _STORAGE[target], _STORAGE[source]
+    return {"SOURCE": given, "READ": read, "TARGET": stored, "WRITE": write}
+
+
+def copy_cells(gpu: GPUContext, shape: tuple[int, ...], target: Cells, source: Cells) -> None:
     if source[3] not in _STORAGE:
         raise GPUError(f"an array must hold real numbers, but this one holds {source[3]}")
     macros = {} if target[3] == source[3] == gpu.dtype else conversion(source[3], target[3])
@@ -128,7 +127,7 @@ def copy_cells(
         rows, cols, to_row, to_col = cols, rows, to_col, to_row
         from_row, from_col = from_col, from_row
     if to_col == from_row == 1 and min(rows, cols) >= _TILE // 4:
-        tiles = -(-rows // _TILE) * -(-cols // _TILE)
+        tiles = pieces(rows, _TILE) * pieces(cols, _TILE)
         launcher = gpu.kernel(_COPY_TURNED, None, **macros)
         launcher(tiles, (_TILE, 4), to, to_row, start, from_col, rows, cols)
     else:
@@ -204,9 +203,7 @@ def full(gpu: GPUContext, shape: tuple[int, int], value: float) -> DeviceArray:
     return made
 
 
-def _corner(
-    matrix: DeviceArray, top: int, left: int, shape: tuple[int, ...]
-) -> tuple[int, int, int, np.dtype[Any]]:
+def _corner(matrix: DeviceArray, top: int, left: int, shape: tuple[int, ...]) -> Cells:
     rows, cols = matrix.shape
     if not (0 <= top <= rows - shape[0] and 0 <= left <= cols - shape[1]):
         raise GPUError(f"a window of {shape} at {top, left} does not fit in {matrix.shape}")

@@ -8,6 +8,7 @@ is stale once any of that has been freed or moved.
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Hashable, Mapping
 from contextlib import closing
@@ -32,6 +33,8 @@ T = TypeVar("T")
 
 
 class CapturedGraph:
+    """A graph, with the blocks outside its arena that it uses and their addresses at the time."""
+
     def __init__(self, graph: Graph, borrowed: list[tuple[Block, int]]) -> None:
         self.launch, self.close = graph.launch, graph.close
         self._borrowed = borrowed
@@ -61,7 +64,7 @@ class GraphMemory:
         """The array of this name, which stays where it is. It starts as zeros."""
         if name not in self._named:
             assert not self._gpu.capturing
-            array = self._take(int(np.prod(shape)) * dtype.itemsize)
+            array = self._take(math.prod(shape) * dtype.itemsize)
             self._gpu.zero(array)
             self._named[name] = array.view(shape, dtype=dtype)
         return self._named[name]

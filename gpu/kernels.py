@@ -34,6 +34,7 @@ typedef long long index_t;
 #define FOR_EACH(i, count) \
   for (index_t i = blockIdx.x * (index_t)blockDim.x + threadIdx.x; i < (count); \
        i += gridDim.x * (index_t)blockDim.x)
+#define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
 template <class V> __device__ inline V number_of(const V* at, V given) { return at ? *at : given; }
 """
 
@@ -42,9 +43,9 @@ class Kernel:
     """CUDA text that defines `KERNEL name(...)`, whose parameters are numbers and pointers.
 
     The text may use `T`, the type of the cells; `index_t`, of 64 bits; `FOR_EACH(i, count)`, a
-    loop that the grid shares; and `DYNAMIC_SHARED(type, name)`. `defines` are the defaults of
-    its macros. A graph orders kernels by their pointer parameters: a kernel reaches no other
-    memory, and only reads through a `const` one.
+    loop that the grid shares; `UNROLLED(i, count)`; and `DYNAMIC_SHARED(type, name)`. `defines`
+    are the defaults of its macros. A graph orders kernels by their pointer parameters: a kernel
+    reaches no other memory, and only reads through a `const` one.
     """
 
     def __init__(self, name: str, source: str, **defines: object) -> None:

@@ -52,7 +52,10 @@ class MemoryFigures:
 
 
 class MemoryManager:
-    """`drop_plan` closes one cached plan that is not in use, and says whether there was one."""
+    """Hands out blocks, keeps freed ones for reuse, and makes room under pressure.
+
+    `drop_plan` closes one cached plan that is not in use, and says whether there was one.
+    """
 
     def __init__(
         self, driver: Driver, settings: GPUSettings, drop_plan: Callable[[], bool]

@@ -13,6 +13,7 @@ import numpy as np
 
 from .array import DeviceArray
 from .kernels import Kernel
+from .sizes import WARP
 
 if TYPE_CHECKING:
     from .context import GPUContext
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
 _LONGEST_FOR_ONE_THREAD = 128
 _CELLS_PER_THREAD = 64
 _THREADS_PER_PROCESSOR = 2048
-_WARP = 32
 
 _SOURCE = r"""
 struct State { double value, mark; };
@@ -94,7 +94,7 @@ def reduce(
     cells: DeviceArray | None = X
     earlier = None
     while True:
-        pieces = _pieces(gpu, lines, length, contiguous)
+        pieces = _threads_per_line(gpu, lines, length, contiguous)
         partial = gpu.empty((lines * pieces, 2), np.float64, "workspace") if pieces > 1 else None
         buffers = out, partial, cells, earlier, centres
         launcher.over(lines * pieces, *buffers, lines, length, pieces, contiguous, divisor)
@@ -121,9 +121,9 @@ def all_finite(gpu: GPUContext, X: DeviceArray) -> bool:
     return math.isfinite(of_all(gpu, SUM, X))
 
 
-def _pieces(gpu: GPUContext, lines: int, length: int, contiguous: bool) -> int:
+def _threads_per_line(gpu: GPUContext, lines: int, length: int, contiguous: bool) -> int:
     if length <= _LONGEST_FOR_ONE_THREAD:
         return 1
     to_fill_card = gpu.driver.processors * _THREADS_PER_PROCESSOR // max(lines, 1)
     # Neighbouring threads read neighbouring cells only if they share a contiguous line.
-    return min(max(to_fill_card, _WARP if contiguous else 1), -(-length // _CELLS_PER_THREAD))
+    return min(max(to_fill_card, WARP if contiguous else 1), -(-length // _CELLS_PER_THREAD))

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from .array import DeviceArray
 from .kernels import Kernel
+from .sizes import pieces
 
 if TYPE_CHECKING:
     from .context import GPUContext
@@ -51,7 +52,7 @@ def scan(gpu: GPUContext, kernel: Kernel, X: DeviceArray) -> DeviceArray:
     rows, cols = X.shape
     # The product of a stretch may overflow where the running product does not.
     stretch = max(rows, 1) if kernel is PRODUCT else _STRETCH
-    stretches, launcher = -(-rows // stretch), gpu.kernel(kernel, X.dtype)
+    stretches, launcher = pieces(rows, stretch), gpu.kernel(kernel, X.dtype)
     layout = *X.strides, rows, cols, stretch, stretches * cols
     carried = None
     if stretches > 1:

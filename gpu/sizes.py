@@ -1,5 +1,8 @@
 """Amounts of memory in words, and counts of tiles, for the device and the host alike."""
 
+#: The threads that a card runs in step.
+WARP = 32
+
 
 def pieces(count: int, each: int) -> int:
     """How many of size `each` it takes to cover `count`."""

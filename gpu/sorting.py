@@ -13,6 +13,7 @@ import numpy as np
 from . import scans
 from .array import DeviceArray
 from .kernels import THREADS, Kernel
+from .sizes import WARP, pieces
 
 if TYPE_CHECKING:
     from .context import GPUContext
@@ -65,7 +66,7 @@ KERNEL deal_by_digit(double* counts, index_t* to_keys, T* to_values, const doubl
     for (int digit = lane; digit < DIGITS; digit += 32) counts[digit * warps + warp] = next[digit];
 }
 """,
-    WARPS=THREADS // 32,
+    WARPS=THREADS // WARP,
     DIGITS=2**_DIGIT_BITS,
     STRETCH=_KEYS_PER_WARP,
 )
@@ -79,8 +80,8 @@ def sorted_by_key(
     The arrays that are given may be overwritten.
     """
     count, lowest = keys.size, possible.start
-    launcher, warps = gpu.kernel(_DEAL_BY_DIGIT, values.dtype), -(-count // _KEYS_PER_WARP)
-    blocks = -(-warps * 32 // THREADS)
+    launcher, warps = gpu.kernel(_DEAL_BY_DIGIT, values.dtype), pieces(count, _KEYS_PER_WARP)
+    blocks = pieces(warps * WARP, THREADS)
     counts = gpu.empty((warps << _DIGIT_BITS, 1), np.float64)
     given = keys, values
     spare = gpu.empty(keys.shape, keys.dtype), gpu.empty(values.shape, values.dtype)

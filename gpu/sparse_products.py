@@ -10,13 +10,13 @@ from . import scans
 from .array import DeviceArray
 from .copying import by_rows
 from .kernels import Kernel
+from .sizes import WARP
 from .sorting import COUNT_BELOW
 from .sparse import ADD_TERM, DeviceSparse, Pattern, Terms, last_of
 
 if TYPE_CHECKING:
     from .context import GPUContext
 
-_WARP = 32
 _TERMS_PER_LANE = 4
 
 # A team of threads shares a sum. Teams past the end repeat the last, since a warp must stay whole.
@@ -145,7 +145,7 @@ def _weigh_runs(
     runs, width = out.shape
     terms = dense.shape[0] if columns is None else columns.size
     # Threads that read along a row of `dense` need no team to make good use of a warp.
-    lanes = lanes_for(terms / max(runs * width, 1)) if width < _WARP // 4 else 1
+    lanes = lanes_for(terms / max(runs * width, 1)) if width < WARP // 4 else 1
     launcher = gpu.kernel(_WEIGH_RUNS, LANES=lanes, WEIGHTED=columns is not None)
     launcher.over(out.size * lanes, out, starts, columns, values, dense, out.size, width)
     return out
@@ -153,4 +153,4 @@ def _weigh_runs(
 
 def lanes_for(terms: float) -> int:
     """How many threads of a warp should share a sum of this many terms."""
-    return min(_WARP, 1 << max(int(terms / _TERMS_PER_LANE).bit_length() - 1, 0))
+    return min(WARP, 1 << max(int(terms / _TERMS_PER_LANE).bit_length() - 1, 0))

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..array import DeviceArray
 from ..kernels import THREADS, Kernel
+from ..sizes import pieces
 from .cuda_text import INDEX_SOURCE, REDUCE_SOURCE, number_type
 
 if TYPE_CHECKING:
@@ -149,7 +150,7 @@ def bias(gpu: GPUContext, x: DeviceArray, b: DeviceArray, multiplies: bool) -> D
     y = gpu.empty(x.shape)
     if x.size:
         sizes = {"CHANNELS": b.size, "PIXELS": x.shape[1] // b.size, "NUMBER": number_type(x.size)}
-        gap = -(-x.size // _BIAS_CELLS)
+        gap = pieces(x.size, _BIAS_CELLS)
         gpu.kernel(_BIAS, None, **sizes).over(gap, y, x, b, multiplies, x.size, gap)
     return y
 
@@ -205,7 +206,7 @@ def _sum_parts(
 ) -> DeviceArray:
     """See Note [Moments]."""
     count = x.size // channels
-    grid = channels, min(-(-count // _CELLS_PER_BLOCK), _MOST_PARTS)
+    grid = channels, min(pieces(count, _CELLS_PER_BLOCK), _MOST_PARTS)
     parts = gpu.empty((*grid, 3), np.float64, "workspace")
     gpu.kernel(_SUM_PARTS)(grid, THREADS, parts, x, dy, mean, count, x.shape[1] // channels)
     return parts

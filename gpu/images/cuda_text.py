@@ -7,8 +7,6 @@ from typing import Any
 from .specs import Axis
 
 INDEX_SOURCE = r"""
-#define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
-
 __device__ constexpr index_t pieces(index_t count, index_t each) {
   return (count + each - 1) / each;
 }

@@ -5,10 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from ..sizes import pieces
+from ..sizes import WARP, pieces
 from .specs import Axis, ConvolutionSpec
 
-_WARP = 32
 _LONGEST_STRIP = 8
 _MOST_ROW_TAPS = 7
 # A column of the image is held in registers, so its pixels cannot lie far apart.
@@ -86,12 +85,12 @@ def gather_tiling(spec: ConvolutionSpec, backward: bool, itemsize: int, processo
 
     rows = _even_piece(down.positions, _LONGEST_STRIP)
     tile = _even_piece(targets, min(32, _GATHER_SUM_BYTES // itemsize // rows))
-    tiles = GatherTiles(tile, rows, down.row_taps, _WARP, 1)
+    tiles = GatherTiles(tile, rows, down.row_taps, WARP, 1)
     warps, steps = count(tiles)
     slices = 1
     while slices < 8 and warps * slices < _WARPS_PER_PROCESSOR * processors and steps >= 8 * slices:
         slices *= 2
-    tiles = tiles._replace(lanes=max(_WARP, 128 // slices), slices=slices)
+    tiles = tiles._replace(lanes=max(WARP, 128 // slices), slices=slices)
     blocks, steps = count(tiles)
     step_bytes = pieces(tiles.tile * tiles.row_taps * itemsize, 16) * 16
     defines = {
@@ -127,7 +126,7 @@ def filter_tiling(spec: ConvolutionSpec, itemsize: int, processors: int) -> Tili
     strips = spec.input_shape[0] * pieces(down.positions, rows) * spec.axes[1].steps
     light = math.prod(getattr(tiles, name) for name in extents) * itemsize <= _FILTER_SUM_BYTES // 4
     threads = 512 if light and count_blocks(tiles) < 4 * processors else 128
-    tiles = tiles._replace(rows=rows, threads=min(threads, pieces(strips, _WARP) * _WARP))
+    tiles = tiles._replace(rows=rows, threads=min(threads, pieces(strips, WARP) * WARP))
     return Tiling(_macros(tiles), count_blocks(tiles), tiles.threads)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..array import DeviceArray
 from ..kernels import Kernel
+from ..sizes import pieces
 from .algorithm import ArrayAlgorithm
 from .cuda_text import INDEX_SOURCE
 from .resize_weights import resize_band
@@ -85,7 +86,7 @@ class ResizeAlgorithm(ArrayAlgorithm):
             self._prepared[backward] = self._prepare(backward)
         defines, tables = self._prepared[backward]
         planes = self.spec.input_shape[0] * self.spec.input_shape[1]
-        items = -(-planes // _PLANES) * (target.size // planes)
+        items = pieces(planes, _PLANES) * (target.size // planes)
         self._gpu.kernel(_APPLY_BANDS, **defines).over(items, target, source, planes, *tables)
 
     def _prepare(self, backward: bool) -> tuple[dict[str, Any], list[DeviceArray]]:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from ..array import DeviceArray
 from ..kernels import THREADS, Kernel
+from ..sizes import pieces
 from .cuda_text import REDUCE_SOURCE
 
 if TYPE_CHECKING:
@@ -34,6 +35,6 @@ KERNEL softmax(T* p, const T* scores, index_t rows, index_t cols) {
 def softmax(gpu: GPUContext, scores: DeviceArray) -> DeviceArray:
     rows, cols = scores.shape
     lanes = 4 if cols <= 32 else 32 if cols <= 1024 else THREADS
-    p = gpu.empty(scores.shape)
-    gpu.kernel(_SOFTMAX, LANES=lanes)(-(-rows * lanes // THREADS), THREADS, p, scores, rows, cols)
+    p, blocks = gpu.empty(scores.shape), pieces(rows * lanes, THREADS)
+    gpu.kernel(_SOFTMAX, LANES=lanes)(blocks, THREADS, p, scores, rows, cols)
     return p

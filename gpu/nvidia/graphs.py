@@ -54,7 +54,7 @@ class Graph:
 
 
 class Capture:
-    """Inside a `with`, work on the stream is noted and not run. See Note [Order in a graph].
+    """While it is `running`, work on the stream is noted and not run. See Note [Order in a graph].
 
     `allocation_of` gives the first address of the allocation that an address lies in.
     """

@@ -16,7 +16,7 @@ from ..errors import GPUError
 from ..scalars import DeviceScalar
 from .choice import Choice
 from .lengths import Lengths
-from .parts import Matrices, Network, Seed, StackedWeights, Weights
+from .network import Matrices, Network, Seed, StackedWeights, Weights
 from .spec import RnnProblem, RnnSpec, checked_lengths
 
 if TYPE_CHECKING:

@@ -58,8 +58,6 @@ def cell_defines(spec: RnnSpec, stacked: bool, backward: bool) -> dict[str, Any]
 
 
 _ACTIVATIONS = r"""
-#define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
-
 __device__ inline float sigmoid(float z) { return __fdividef(1.f, 1.f + __expf(-z)); }
 __device__ inline float squash(float z) { return tanhf(z); }
 

@@ -12,10 +12,11 @@ from ..errors import GPUError, NotCapturable, NotSupported, OutOfDeviceMemory
 from ..fastest import ranked
 from ..nvidia.cudnn_rnn import MOST_STEPS, algorithms_to_try
 from ..nvidia.replays import CALLS_BEFORE_CAPTURE
+from ..sizes import pieces
 from .cudnn_network import CudnnNetwork
 from .layered import LayeredNetwork, Recurrence
 from .lengths import Lengths
-from .parts import Matrices, Network, StackedWeights, Weights
+from .network import Matrices, Network, StackedWeights, Weights
 from .persistent import PersistentSteps, card_of
 from .persistent_plans import LaunchPlan, launch_plans
 from .spec import RnnProblem
@@ -36,7 +37,7 @@ class Choice:
         # Batches and lengths that are nearly the same share their timings and their kernels.
         unit = 1 << max(problem.batch.bit_length() - 3, 0)
         self._typical = problem._replace(
-            batch=-(-problem.batch // unit) * unit,
+            batch=pieces(problem.batch, unit) * unit,
             steps=min(1 << (problem.steps - 1).bit_length(), _TIMED_STEPS),
         )
         self._plans: dict[str, LaunchPlan] = {}
@@ -94,9 +95,7 @@ class Choice:
             own = stack.enter_context
 
             def zeros(*shape: int) -> DeviceArray:
-                array = own(gpu.empty(shape, kind="workspace"))
-                gpu.zero(array)
-                return array
+                return own(gpu.zeros(shape, kind="workspace"))
 
             def weights() -> Weights:
                 if not stacked:

@@ -7,16 +7,17 @@ from typing import TYPE_CHECKING
 
 from ..array import DeviceArray
 from ..nvidia.cudnn import MOST_ELEMENTS
-from .parts import Matrices, Network, Seed, Weights
+from ..sizes import pieces
+from .cudnn_stage import Stage
+from .network import Matrices, Network, Seed, Weights
 from .spec import RnnProblem, RnnSpec
-from .stage import Stage
 
 if TYPE_CHECKING:
     from ..context import GPUContext
 
 
 class CudnnNetwork(Network):
-    """It raises `NotSupported` if cuDNN's algorithm `method` refuses the problem."""
+    """Chains of stages, one for each part of the batch. `method` may raise `NotSupported`."""
 
     keeps_arguments = False
 
@@ -67,5 +68,5 @@ def _row_groups(problem: RnnProblem) -> list[range]:
     """The batch in parts whose largest tensor is within cuDNN's limit."""
     spec, batch = problem.spec, problem.batch
     widest = max(problem.steps, spec.layers) * max(spec.inputs, spec.gates * spec.outputs)
-    parts = -(-batch // max(MOST_ELEMENTS // widest, 1))
+    parts = pieces(batch, max(MOST_ELEMENTS // widest, 1))
     return [range(batch * part // parts, batch * (part + 1) // parts) for part in range(parts)]

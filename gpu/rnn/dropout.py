@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..array import DeviceArray
-from ..copying import CONVERTING, conversion
+from ..copying import CONVERTING, UNCONVERTED, conversion
 from ..kernels import Kernel
 from ..owner import Owner
 from ..scalars import passed
 from .masks import threshold
-from .parts import Seed
+from .network import Seed
 
 if TYPE_CHECKING:
     from ..context import GPUContext
@@ -57,10 +57,7 @@ KERNEL apply_mask(TARGET* to, const SOURCE* from, const bool* mask, T scale, ind
   FOR_EACH(i, count) to[i] = write(read(from[i]) * mask[i] * scale);
 }
 """,
-    SOURCE="T",
-    READ="x",
-    TARGET="T",
-    WRITE="x",
+    **UNCONVERTED,
 )
 
 

@@ -14,10 +14,11 @@ from ..array import DeviceArray
 from ..copying import paste
 from ..kernels import Kernel
 from ..products import matmul
+from ..sizes import pieces
 from .cell_text import LayerArguments
 from .dropout import Dropout
 from .lengths import Lengths, own_lengths
-from .parts import Matrices, Network, Parts, Seed, StackedWeights, Weights
+from .network import Matrices, Network, Parts, Seed, StackedWeights, Weights
 from .spec import RnnProblem
 
 if TYPE_CHECKING:
@@ -205,7 +206,7 @@ class LayeredNetwork(Network):
     def _bias_gradients(self, found: _LayerWeights, shares: DeviceArray) -> None:
         spec, batch, *_ = self._problem
         self._gpu.kernel(_SUM_BIASES)(
-            (-(-shares.shape[1] // 32), spec.directions), (32, min(batch, 32)),
+            (pieces(shares.shape[1], 32), spec.directions), (32, min(batch, 32)),
             found.input_bias, found.recurrent_bias, shares, found.gap, batch, spec.gates,
             spec.hidden, spec.mode == "gru",
         )  # fmt: skip

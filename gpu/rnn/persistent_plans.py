@@ -7,10 +7,9 @@ import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from ..sizes import pieces
+from ..sizes import WARP, pieces
 
 CLUSTER_SIZES = (1, 2, 4, 8, 16)
-_WARP = 32
 _LINE = 128
 _MOST_THREADS = 1024
 _MOST_ROWS = 16
@@ -61,11 +60,11 @@ class Tiles:
         own, whole = gates * units, plan.blocks * units
         columns, depth = (whole, own) if backward else (own, whole)
         chunk = plan.spread * 16 // itemsize
-        self.columns = _rounded(columns, _WARP)
-        self.slices = max(1, min(plan.warps * _WARP // self.columns, pieces(depth, chunk)))
+        self.columns = _rounded(columns, WARP)
+        self.slices = max(1, min(plan.warps * WARP // self.columns, pieces(depth, chunk)))
         self.depth = _rounded(depth, self.slices * chunk)
         self.multipliers, self.cells = self.columns * self.slices, plan.rows * units
-        self.owners = _rounded(self.cells, _WARP)
+        self.owners = _rounded(self.cells, WARP)
         self.threads = self.multipliers + self.owners
         # A step of one sequence is shorter than a read from memory.
         self.ahead = 4 if plan.rows * plan.groups <= 4 else 2
@@ -74,7 +73,7 @@ class Tiles:
         self.partial_width = units if backward else self.columns + 2 * plan.tensor
         self.sources = self.slices * (plan.blocks if backward else 1)
         # Each quarter of a processor has 512 registers for a lane of its warps.
-        self._registers = min(512 // pieces(self.threads, 4 * _WARP) // 8 * 8, 255)
+        self._registers = min(512 // pieces(self.threads, 4 * WARP) // 8 * 8, 255)
         sums = plan.rows * (1 if plan.tensor else plan.spread) * itemsize // 4
         room = min(self._registers - sums - 16, _MOST_WEIGHT_REGISTERS) // (4 * plan.spread)
         chunks = self.depth // self.slices // chunk
@@ -113,7 +112,7 @@ class Tiles:
     def clocks(self) -> float:
         """For one step. The weights were fitted to 125 timings on an H100, within about 10%."""
         plan, words = self._plan, self._itemsize // 4
-        warps, owners = (pieces(count, 4 * _WARP) for count in (self.multipliers, self.owners))
+        warps, owners = (pieces(count, 4 * WARP) for count in (self.multipliers, self.owners))
         products = warps * plan.rows * self.depth // self.slices
         if plan.tensor:
             multiply = 1.75 * products

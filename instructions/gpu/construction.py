@@ -12,6 +12,7 @@ from ...gpu.array import DeviceArray
 from ...gpu.context import GPUContext
 from ...gpu.kernels import Kernel
 from ...gpu.scalars import DeviceScalar, passed
+from ...gpu.sizes import pieces
 from ...gpu.sparse import ADD_TERM, Terms
 from ..allocation import LONGEST_SIDE, fills_sparse
 from ..builtins import construction, random, tables
@@ -168,7 +169,7 @@ def _(
     if is_sparse:
         return sparse_random.uniform(gpu, (rows, cols), sparsity, low, high, operator.index(seed))
     normal, out = isinstance(stream, streams.Normal), gpu.empty((rows, cols))
-    states = gpu.empty((-(-rows // blocks.BLOCK), -(-cols // blocks.BLOCK)), np.uint64)
+    states = gpu.empty((pieces(rows, blocks.BLOCK), pieces(cols, blocks.BLOCK)), np.uint64)
     gpu.kernel(_SEED_BLOCKS)(1, 1, states, *passed(seed), states.size)
     gpu.kernel(_DRAW).over(out.size, out, states, out.size, cols, normal, low, high - low)
     return out

@@ -19,7 +19,7 @@ from ...gpu.array import DeviceArray
 from ...gpu.context import GPUContext
 from ...gpu.digest import device_digests
 from ...gpu.rnn.algorithm import RnnAlgorithm
-from ...gpu.rnn.parts import StackedWeights
+from ...gpu.rnn.network import StackedWeights
 from ...gpu.rnn.spec import RnnSpec
 from ...gpu.scalars import DeviceScalar
 from ..builtins.recurrent import lstm, lstm_backward, rnn, rnn_backward

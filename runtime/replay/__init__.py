@@ -11,4 +11,8 @@ at another, and prints wait until the round is over. So a round whose guard fail
 anything, has had no effect. It is then run by another trace, or as instructions, and those raise
 the error in its own place. The exception is an indexed assignment to a carried matrix, which is
 done in place if the trace has no late part.
+
+`watching` finds a hot loop and hands it to a `replayer`. That has a round recorded (`tracing` walks
+the IR, `builtins` sorts its calls, and `recording` writes the trace) and then run (`running`, which
+gets its graphs from `capturing`).
 """

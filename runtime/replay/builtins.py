@@ -39,7 +39,7 @@ _FORMULAS = {("-", 1): "-a", ("as.double", 1): "a", ("as.logical", 1): "a != 0"}
 
 
 class Builtins:
-    """It also stands in for the session of builtins that read no cells, and call others."""
+    """Records calls. It is also the session of those builtins that only call others."""
 
     def __init__(self, recorder: Recorder, copies: Copies, session: RunSession) -> None:
         self._recorder, self._copies, self._session = recorder, copies, session

@@ -50,7 +50,10 @@ _CHECK_NUMBERS = itertools.count(1)
 
 
 class Recorder:
-    """Host code is given as templates over `{0}`, `{1}` ..., in which `s` is the session."""
+    """One trace in the making.
+
+    Host code is given as templates over `{0}`, `{1}` ..., in which `s` is the session.
+    """
 
     def __init__(self, gpu: GPUContext, copies: Copies, session: StepSession) -> None:
         self.gpu, self._copies, self._session = gpu, copies, session

@@ -23,9 +23,10 @@ _GRADIENTS = ("dY", "dhn", "dcn")
 
 
 class RecurrentCalls:
-    """Those of one round. Outside a graph, a backward pass finds its seed by the arguments' cells.
+    """The recurrent calls of one round.
 
-    Here it finds it by their symbols, and so both passes have to be in the round.
+    Outside a graph, a backward pass finds its seed by the arguments' cells. Here it finds it by
+    their symbols, and so both passes have to be in the round.
     """
 
     def __init__(self, recorder: Recorder) -> None:

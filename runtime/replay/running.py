@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Container, Hashable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -57,9 +57,10 @@ class Store(GraphMemory):
 
 
 class Run:
-    """It lasts for one operation of the memory manager, so nothing that it uses is evicted.
+    """One unbroken series of replayed rounds.
 
-    Each carried leaf on the device has two homes, and a bit of `_sides` says which one it is in.
+    It lasts for one operation of the memory manager, so nothing that it uses is evicted. Each
+    carried leaf on the device has two homes, and a bit of `_sides` says which one it is in.
     """
 
     def __init__(
@@ -125,9 +126,9 @@ class Run:
             if leaf.where is Where.HOST:
                 leaves.append(next(on_host))
             elif leaf.shape is None:
-                leaves.append(leaf.type(self._home(number, leaf, 0).to_host().item()))
+                leaves.append(leaf.type(self._home(number, leaf).to_host().item()))
             else:
-                home = self._home(number, leaf, 0)
+                home = self._home(number, leaf)
                 leaves.append(self._copy_of(home) if to_keep else home)
         return leaves
 
@@ -142,7 +143,8 @@ class Run:
         if self._unread:
             self._read_report(0)
 
-    def _read_report(self, numbers: int, own: Sequence[int] | dict[int, Any] = ()) -> list[float]:
+    def _read_report(self, numbers: int, own: Container[int] = ()) -> list[float]:
+        """The numbers that a graph left. One of the round's `own` checks abandons it."""
         report = self._report().view((ALARM_DOUBLES + numbers,))
         check, value, *fetched = report.to_host().tolist()
         unread, self._unread = self._unread, {}
@@ -154,7 +156,8 @@ class Run:
     def _report(self) -> DeviceArray:
         return self._store.buffer("report", (REPORT_DOUBLES,), _DOUBLE)
 
-    def _home(self, number: int, leaf: Leaf, other: int) -> DeviceArray:
+    def _home(self, number: int, leaf: Leaf, *, other: bool = False) -> DeviceArray:
+        """Where a carried leaf is now, or the `other` place that it can be in."""
         return self._buffer((number, (self._sides >> number ^ other) & 1), leaf)
 
     def _buffer(self, name: Hashable, leaf: Leaf) -> DeviceArray:
@@ -226,7 +229,7 @@ class Run:
         if self._given is None:
             return
         moving = [
-            (self._copies.on_device(self._given[number]), self._home(number, leaf, 0))
+            (self._copies.on_device(self._given[number]), self._home(number, leaf))
             for number, leaf in enumerate(self.layout.leaves)
             if leaf.where is Where.DEVICE
         ]
@@ -253,7 +256,7 @@ class Run:
     ) -> Ends:
         leaves = self.layout.leaves
         homes = {
-            number: self._home(number, leaf, 0)
+            number: self._home(number, leaf)
             for number, leaf in enumerate(leaves)
             if leaf.where is Where.DEVICE
         }
@@ -263,7 +266,7 @@ class Run:
         given.update(zip(trace.matrix_slots, uploads, strict=True))
         for place, slot in enumerate(trace.number_slots):
             given[slot] = DeviceScalar(sent.view((1,), place))
-        return Ends(given, homes, lambda number: self._home(number, trace.layout.leaves[number], 1))
+        return Ends(given, homes, lambda n: self._home(n, trace.layout.leaves[n], other=True))
 
 
 def _on_host(layout: Layout, leaves: Sequence[Value]) -> Sequence[Value]:

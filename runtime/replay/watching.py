@@ -103,6 +103,8 @@ class _Mark(NamedTuple):
 
 
 class HotLoop:
+    """What is known of one loop over all its runs, or without a loop of a function's calls."""
+
     def __init__(self, watcher: Watcher, function: ir.Function, loop: ir.Loop | None) -> None:
         self.watcher, self.function, self.loop = watcher, function, loop
         self.carried = ir.made_by(loop) if loop else []

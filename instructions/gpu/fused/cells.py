@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 from ....gpu.context import GPUContext
 from ....gpu.kernels import THREADS
+from ....gpu.sizes import WARP, pieces
 from ....lang.fusion.groups import Group, Role
 from . import tiles
 from .programs import Layout, Leading, Program
@@ -21,8 +22,6 @@ _MOST_ROWS_AT_ONCE = 8
 _MOST_NODES_UNROLLED = 64
 # Walking this many rows takes a thread no longer than joining the results of several blocks.
 _ROWS_WORTH_A_JOIN = 16
-# Strips of this width leave few partial results for each column, and suit mixed layouts.
-_WARP = 32
 # Where a matrix is stored by columns, this many cells of one fill a sector of the cache.
 _FEWEST_LINES = 8
 
@@ -57,23 +56,23 @@ class CellProgram(Program):
     def _cut_into_tiles(self, tile: tiles.Tile) -> int:
         """Set the sizes of the walk, and give how many rows a thread takes at once."""
         self.add(f"constexpr int lanes = {tile.cols};")
-        self.size("strips", -(-self.sizes["cols"] // tile.cols))
-        self.size("chunks", -(-self.sizes["rows"] // tile.rows))
+        self.size("strips", pieces(self.sizes["cols"], tile.cols))
+        self.size("chunks", pieces(self.sizes["rows"], tile.rows))
         self.blocks = self.sizes["strips"] * self.sizes["chunks"]
-        return min(-(-tile.rows * tile.cols // THREADS), _MOST_ROWS_AT_ONCE // 2)
+        return min(pieces(tile.rows * tile.cols, THREADS), _MOST_ROWS_AT_ONCE // 2)
 
     def _cut(self, rows: int, cols: int) -> int:
         """The same without a tile."""
         lanes = self._strip_width(rows, cols)
-        strips = -(-cols // lanes)
-        passes = -(-rows // (THREADS // lanes))
+        strips = pieces(cols, lanes)
+        passes = pieces(rows, THREADS // lanes)
         joins = bool(self._columns or self._totals)
         fills_card = passes * strips >= self.most_blocks()
         loads = max(1, len(self._loaded) + bool(self.leading))
         at_once = _BYTES_IN_FLIGHT // (loads * self.gpu.dtype.itemsize)
         at_once = max(1, min(at_once, _MOST_ROWS_AT_ONCE, _MOST_NODES_UNROLLED // len(self.nodes)))
         at_once = at_once if joins or fills_card else 1
-        chunks = min(-(-passes // at_once), max(1, self.most_blocks() // strips))
+        chunks = min(pieces(passes, at_once), max(1, self.most_blocks() // strips))
         if joins and passes <= _ROWS_WORTH_A_JOIN:
             chunks = 1
         self.add(f"const int lanes = {1 if self._is_flat else self.size('strip_width', lanes)};")
@@ -87,9 +86,10 @@ class CellProgram(Program):
         if self.stores_by_columns and not self._is_flat:
             lines = 1 << (rows // _MOST_ROWS_AT_ONCE).bit_length()
             return THREADS // min(max(lines, _FEWEST_LINES), THREADS)
+        # Narrow strips leave few partial results for each column, and suit mixed layouts.
         is_narrow = self._columns or len(self._orders) > 1
-        strips = -(-cols // (_WARP if is_narrow else THREADS))
-        return cols if strips == 1 else -(-cols // (_WARP * strips)) * _WARP
+        strips = pieces(cols, WARP if is_narrow else THREADS)
+        return cols if strips == 1 else pieces(cols, WARP * strips) * WARP
 
     def _write(self, at_once: int) -> None:
         self.add("const int lines = THREADS / lanes;")
@@ -159,9 +159,9 @@ class CellProgram(Program):
 
     def _finish_columns(self) -> None:
         places, count = self._columns, len(self._columns)
-        pieces = self.sizes["strips"] * self.sizes["chunks"]
+        parts = self.sizes["strips"] * self.sizes["chunks"]
         lanes = self.tile.cols if self.tile else self.sizes["strip_width"]
-        self.workspace("of_columns", pieces * count * lanes)
+        self.workspace("of_columns", parts * count * lanes)
         self.add(f"const index_t length = {count} * lanes;")
         self.add("double* const partials = of_columns + strip * chunks * length;")
         for slot, place in enumerate(places):

@@ -15,6 +15,7 @@ from contextlib import contextmanager
 
 from ....gpu.context import GPUContext
 from ....gpu.kernels import THREADS
+from ....gpu.sizes import pieces
 from ....lang.fusion.groups import Constant, Group, Node, Role
 from . import device_code, tiles
 from .programs import FEW_CELLS, PLACES_OF_EXTREMES, Layout, Leading, Program
@@ -31,7 +32,7 @@ _ROWS_WORTH_A_JOIN = 128
 
 
 def cells_per_lane(width: int, lanes: int) -> int:
-    return width if width <= NARROW else -(-width // lanes)
+    return width if width <= NARROW else pieces(width, lanes)
 
 
 def sums_per_lane(group: Group, lanes: int) -> int:
@@ -68,7 +69,7 @@ class RowProgram(Program):
         self.tile = tiles.best_tile(gpu, *leading.sizes, whole_rows=True) if leading else None
         self._lanes = THREADS // self.tile.rows if self.tile else self._best_lanes(widest)
         self._most_held = MOST_SUMS if sums_per_lane(group, self._lanes) else MOST_HELD
-        passes = -(-group.rows // (THREADS // self._lanes))
+        passes = pieces(group.rows, THREADS // self._lanes)
         self.blocks = min(passes, self.most_blocks())
         if self._spanning and not self.tile:
             waves = max(1, group.rows // (_ROWS_WORTH_A_JOIN * gpu.driver.processors))

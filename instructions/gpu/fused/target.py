@@ -45,8 +45,8 @@ class GpuTarget:
         node = group.nodes[0]
         if len(group.nodes) > 1:
             return True
-        if leading := _leading_products(group):
-            return tiles.best_tile(self._gpu, *leading[0].sizes) is not None
+        if leading := _leading_product(group):
+            return tiles.best_tile(self._gpu, *leading.sizes) is not None
         return node.role is not Role.CELL and not rows.is_sparse(group, node)
 
     def _writer(self, group: Group) -> Writer | None:
@@ -58,8 +58,7 @@ class GpuTarget:
             return None
         if not self._takes_sparse_products(group):
             return None
-        wide_products = _leading_products(group)
-        leading = wide_products[0] if wide_products else None
+        leading = _leading_product(group)
         if leading and not self._can_lead(group, leading):
             return None
         if leading and can_sweep(self._gpu, group, leading):
@@ -132,9 +131,8 @@ def _suits_cublas(group: Group, node: Node) -> bool:
     return is_large and _MOST_LONG_VECTORS < vectors <= NARROW and not rows.is_sparse(group, node)
 
 
-def _leading_products(group: Group) -> list[Leading]:
-    """The products in which neither a row of the first factor nor one of the result is narrow."""
-    found = []
+def _leading_product(group: Group) -> Leading | None:
+    """The first product in which neither its first factor's rows nor its own are narrow."""
     for place, node in _numbered(group):
         if node.role not in _PRODUCTS or node.shape is None:
             continue
@@ -142,5 +140,5 @@ def _leading_products(group: Group) -> list[Leading]:
         crosses = node.role is Role.CROSS_PRODUCT
         if min(_width(group, a), node.shape[1]) > NARROW:
             sizes = node.shape[0], group.rows if crosses else _width(group, a), node.shape[1]
-            found.append(Leading(place, a, b, crosses, node.transposed, sizes))
-    return found
+            return Leading(place, a, b, crosses, node.transposed, sizes)
+    return None

@@ -12,13 +12,14 @@ from typing import NamedTuple
 
 from ....gpu.context import GPUContext
 from ....gpu.kernels import THREADS
+from ....gpu.sizes import WARP, pieces
 
 _CARDS_WITH_FAST_DOUBLES = ((9, 0), (10, 0))
 # A tile's time is counted in cells of the factors that its processor reads, 0.2 ns each on an H100.
 _COST_OF_A_START, _COST_OF_A_RESULT = 3000, 4
 # Beyond this, by the bytes of a cell, cuBLAS and a second kernel after it are quicker.
 _HIGHEST_COST = {8: 50_000, 4: 110_000}
-_WARPS = THREADS // 32
+_WARPS = THREADS // WARP
 
 
 class Tile(NamedTuple):
@@ -49,9 +50,9 @@ class Tile(NamedTuple):
 
     def cost(self, rows: int, inner: int, cols: int, processors: int) -> int:
         """That of the busiest processor."""
-        count = -(-rows // self.rows) * -(-cols // self.cols)
+        count = pieces(rows, self.rows) * pieces(cols, self.cols)
         each = (self.rows + self.cols) * inner + _COST_OF_A_RESULT * self.rows * self.cols
-        return -(-count // processors) * (_COST_OF_A_START + each)
+        return pieces(count, processors) * (_COST_OF_A_START + each)
 
 
 _TILES = (

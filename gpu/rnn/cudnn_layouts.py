@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 from ..array import DeviceArray
-from ..copying import CONVERTING, conversion
+from ..copying import CONVERTING, UNCONVERTED, conversion
 from ..kernels import Kernel, Launcher
-from .parts import StackedWeights
+from .network import StackedWeights
 from .spec import RnnSpec, WeightSlices
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 E = TypeVar("E")
 
-_SAME_TYPE = {"SOURCE": "T", "READ": "x", "TARGET": "T", "WRITE": "x", "INWARD": True}
+_SAME_TYPE = {**UNCONVERTED, "INWARD": True}
 _MOVING = (
     CONVERTING
     + r"""

@@ -13,6 +13,7 @@ import numpy as np
 from ..array import DeviceArray
 from ..owner import Owner
 from ..scalars import DeviceScalar
+from ..sizes import pieces
 
 _ALIGNMENT = 256
 
@@ -75,7 +76,7 @@ class Parts:
         self, dtype: np.dtype[Any], shapes: Sequence[tuple[int, ...]], tail: int = 0
     ) -> None:
         self._dtype, self._shapes, self._tail = dtype, shapes, tail
-        lines = (-(-math.prod(shape) * dtype.itemsize // _ALIGNMENT) for shape in shapes)
+        lines = (pieces(math.prod(shape) * dtype.itemsize, _ALIGNMENT) for shape in shapes)
         self._starts = [_ALIGNMENT * line for line in accumulate(lines, initial=0)]
         self.nbytes = self._starts[-1] + tail
 

@@ -53,9 +53,7 @@ def _rehearse(gpu: GPUContext, descriptors: RnnDescriptors) -> None:
     with ExitStack() as stack:
 
         def zeros(*shape: int) -> DeviceArray:
-            array = stack.enter_context(gpu.empty(shape, descriptors.dtype, "workspace"))
-            gpu.zero(array)
-            return array
+            return stack.enter_context(gpu.zeros(shape, descriptors.dtype, "workspace"))
 
         def tensors(width: int) -> Tensors:
             return Tensors(zeros(steps, batch, width), None, None)

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 from ..array import DeviceArray
 from ..nvidia.cudnn_rnn import RnnBatch, Spaces, Tensors
 from ..owner import Owner
+from .cudnn_layouts import Mover
+from .cudnn_plan import plan_for
 from .dropout import Dropout
-from .layouts import Mover
 from .lengths import own_lengths
-from .parts import Matrices, Parts, Seed, StackedWeights, Weights
-from .plan import plan_for
+from .network import Matrices, Parts, Seed, StackedWeights, Weights
 from .spec import RnnProblem
 
 if TYPE_CHECKING:
