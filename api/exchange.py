@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import math
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -26,7 +27,9 @@ _MOST_CELLS_MADE_DENSE = 2**27
 def scalar_from(value: Any) -> Scalar | None:
     """The DML scalar for a Python or NumPy one; None for anything else."""
     if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and value.ndim == 0):
-        value = value.item()
+        if value.dtype.kind in "mM":  # `item` would give the count of some unit of time
+            return None
+        value = math.nan if getattr(value, "mask", False) else value.item()
     if isinstance(value, os.PathLike):
         value = os.fsdecode(value)
     if isinstance(value, int) and not INT_MIN <= value <= INT_MAX:
@@ -78,10 +81,10 @@ class Exchange:
             raise DMLError(f"cannot return '{name}': it nests too deeply") from None
 
     def _take(self, value: Any) -> Value:
-        if type(value) is np.ndarray and value.ndim:
-            return self._array(value)
         if (scalar := scalar_from(value)) is not None:
             return scalar
+        if type(value) is np.ndarray:
+            return self._array(value)
         if isinstance(value, list | tuple):
             return ListValue(tuple(map(self._take, value)))
         if isinstance(value, Mapping):
@@ -116,7 +119,7 @@ class Exchange:
 
     def _array(self, array: Any) -> Value:
         matrix = self._real(array)
-        return _lent(matrix[:, None] if matrix.ndim == 1 else matrix)
+        return _lent(matrix.reshape(-1, 1) if matrix.ndim < 2 else matrix)
 
     def _sparse(self, matrix: Any) -> Value:
         self._likes_sparse = True

@@ -42,6 +42,7 @@ def test_other_arrays_are_converted():
     assert value_of("v", v=np.array([1, 2], ">i2")).tolist() == [[1.0], [2.0]]
     assert value_of("sum(M)", M=X > 2) == 3.0
     assert value_of("sum(is.na(M))", M=np.ma.masked_greater(X, 3)) == 2.0
+    assert np.isnan(value_of("m", m=np.ma.masked_greater(X, 3)[1, 2]))
 
 
 def test_lists_and_dicts():
@@ -72,6 +73,8 @@ def test_a_callers_sparse_matrix_is_not_tidied():
         (X * 1j, "real numbers"),
         (np.array(["a"]), "table"),
         (None, "NoneType"),
+        (np.timedelta64(3, "ns"), "timedelta64"),
+        (np.array(1j), "real numbers"),
         (2**70, "64 bits"),
         ({1: 2}, "strings"),
     ],
