@@ -8,6 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from dmlrt.gpu.extras import install_advice
+
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
     from sklearn.utils.multiclass import check_classification_targets
@@ -22,7 +24,7 @@ try:
 except ModuleNotFoundError as error:
     if (error.name or "").partition(".")[0] != "sklearn":
         raise
-    message = "the estimators need scikit-learn: pip install 'dmlrt[sklearn]'"
+    message = f"the estimators need scikit-learn; {install_advice('sklearn')}"
     raise ModuleNotFoundError(message, name=error.name) from None
 
 from .tables import is_table
@@ -61,14 +63,21 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
 
     def _rows(self, X: Any, *, reset: bool) -> Any:
         """A table stays as it is, since its columns may be text."""
+        if reset:  # a fit that fails must not leave the old model beside new columns and classes
+            vars(self).pop("model_", None)
         if is_table(X):
             return validate_data(self, X, reset=reset, skip_check_array=True)
-        return validate_data(self, X, reset=reset, dtype=np.float64, ensure_all_finite="allow-nan")
+        checks = {"accept_sparse": "csr", "dtype": np.float64, "ensure_all_finite": "allow-nan"}
+        X = validate_data(self, X, reset=reset, **checks)
+        return X.toarray() if hasattr(X, "toarray") else X
 
     def _target(self, y: Any, dtype: Any) -> Any:
         if y is None:
@@ -79,29 +88,24 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _train(self, X: Any, y: Any, losses: Sequence[str]) -> None:
         check_consistent_length(X, y)
-        given = _ONE_HIDDEN_LAYER if self.config is None else self.config
-        changes: dict[str, Any] = {"model.layers": self.layers, "train.epochs": self.epochs}
-        changes |= {"train.batch_size": self.batch_size, "train.seed": self._seed()}
-        changes = {**(self.overrides or {}), **{k: v for k, v in changes.items() if v is not None}}
-        if self.lr is not None:  # the optimiser may be given as a bare name
-            optimizer = TrainingConfig(given, _plain([*changes.items()])).values["train"][
-                "optimizer"
-            ]
-            changes["train.optimizer"] = {**optimizer, "lr": self.lr}
-        config = TrainingConfig(given, _plain([*changes.items()]))
-        is_binary = config.values["model"]["layers"][-1].get("units") == 1 and _BINARY in losses
-        if (
-            config.values["train"].setdefault("loss", _BINARY if is_binary else losses[0])
-            not in losses
-        ):
+        config = self._training_config()
+        data, model, train = (config.values[each] for each in ("data", "model", "train"))
+        is_binary = model["layers"][-1].get("units") == 1 and _BINARY in losses
+        if train.setdefault("loss", _BINARY if is_binary else losses[0]) not in losses:
             raise ValueError(f"the loss of a {type(self).__name__} is {' or '.join(losses)}")
         # The config may be that of a whole file, of which X has only the columns in use.
-        data = config.values["data"]
+        columns = getattr(self, "feature_names_in_", ())
         data.pop("target", None)
-        data["drop"] = [
-            each for each in data["drop"] if each in getattr(self, "feature_names_in_", ())
-        ]
+        data["drop"] = [each for each in data["drop"] if each in columns]
         self.model_ = run(config, (X, y), out=None, resume=False, overwrite=False, progress=False)
+
+    def _training_config(self) -> TrainingConfig:
+        """`layers` comes first, so that `overrides` may change one of them."""
+        changes = [("model.layers", self.layers), *(self.overrides or {}).items()]
+        changes += [("train.optimizer.lr", self.lr), ("train.epochs", self.epochs)]
+        changes += [("train.batch_size", self.batch_size), ("train.seed", self._seed())]
+        given = _ONE_HIDDEN_LAYER if self.config is None else self.config
+        return TrainingConfig(given, [(k, _plain(v)) for k, v in changes if v is not None])
 
     def _seed(self) -> int | None:
         if self.random_state is None or isinstance(self.random_state, int | np.integer):
@@ -117,7 +121,7 @@ class DMLClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     """Trains the model of a config, which is a dict or the path of a TOML file, on `X` and `y`.
 
     The other parameters replace its keys, unless they are None; `overrides` takes any, as in
-    `{"model.layers.1.units": 16}`. After `fit`, `model_` is the `dmlrt.Model`.
+    `{"model.layers.1.units": 16}` for the first layer. After `fit`, `model_` is the `dmlrt.Model`.
     """
 
     def fit(self, X: Any, y: Any) -> Self:

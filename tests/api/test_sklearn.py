@@ -3,9 +3,10 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import PolynomialFeatures
+from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import dmlrt
@@ -50,3 +51,23 @@ def test_a_config_that_does_not_suit_is_refused():
         DMLRegressor(overrides={"train.loss": "cross_entropy"}).fit(X, X[:, 0] > 0)
     with pytest.raises(dmlrt.DMLError, match="did you mean 'epochs'"):
         DMLRegressor(overrides={"train.epoch": 3}).fit(X, X[:, 0])
+
+
+def test_an_encoder_may_give_a_sparse_matrix():
+    words = np.array([["a"], ["b"], ["c"]] * 20)
+    pipeline = make_pipeline(OneHotEncoder(), DMLClassifier(layers=LINEAR, lr=0.5, epochs=8))
+    assert pipeline.fit(words, words[:, 0]).predict(words[:3]).tolist() == ["a", "b", "c"]
+
+
+def test_an_override_reaches_the_layers_that_are_given():
+    estimator = DMLRegressor(layers=LINEAR, overrides={"model.layers.1.unit": 1})
+    with pytest.raises(dmlrt.DMLError, match="did you mean 'units'"):
+        estimator.fit(X, X[:, 0])
+
+
+def test_a_fit_that_fails_leaves_no_model():
+    estimator = DMLClassifier(layers=LINEAR, epochs=1).fit(X, X[:, 0] > 0)
+    with pytest.raises(dmlrt.DMLError):
+        estimator.set_params(lr=-1).fit(X, np.where(X[:, 1] > 0, "u", "v"))
+    with pytest.raises(NotFittedError):
+        estimator.predict(X)
