@@ -15,6 +15,9 @@ from dmlrt.runtime.library import script_from_text
 
 from .workspace import Workspace
 
+_HELP = re.compile(r"""\s*help\s*(?:\(\s*(["']?)(.*?)\1\s*\))?\s*;?\s*""")
+# Comments in Apache's library show the use of SystemDS's own Python API.
+_PYTHON_EXAMPLE = re.compile(r"\.\. code-block:: python\n(?:[ \t].*\n|\n)*")
 _OF_THE_LANGUAGE = {
     "if": "if (condition) { ... } else { ... }",
     "while": "while (condition) { ... }",
@@ -40,18 +43,28 @@ def names_in(workspace: Workspace) -> Iterator[str]:
         yield from (f"{prefix}::{name}" for name in module.functions)
 
 
-def overview(workspace: Workspace) -> str:
+def help_for(workspace: Workspace, text: str) -> str | None:
+    """The answer, if the text is `help`, `help()` or `help(name)`."""
+    if asked := _HELP.fullmatch(text):
+        return _description(workspace, asked[2]) if asked[2] else _overview(workspace)
+    return None
+
+
+def _overview(workspace: Workspace) -> str:
     lines = [_variable(name, value) for name, value in workspace.variables.items()]
     lines += (_header(each) for each in workspace.functions.values())
     lines += (f"{prefix} is {each.source.name}" for prefix, each in workspace.sourced.items())
     return "\n".join([*lines, "Type statements, an expression to see its value, or help(name)."])
 
 
-def describe(workspace: Workspace, name: str) -> str:
+def _description(workspace: Workspace, name: str) -> str:
     """All that the name means: a variable may have that of a function."""
     parts = [_OF_THE_LANGUAGE[name]] if name in _OF_THE_LANGUAGE else []
     if name in workspace.variables:
         parts.append(_variable(name, workspace.variables[name]))
+    if name in workspace.sourced:
+        functions = workspace.sourced[name].functions.values()
+        parts += (f"{name}::{_header(each)}" for each in functions)
     if function := _function(workspace, name):
         parts += filter(None, [_header(function), _comment_above(function)])
     elif name in builtin_table() and name[0] != "@":
@@ -80,9 +93,8 @@ def _builtin(name: str) -> Iterator[str]:
 def _function(workspace: Workspace, name: str) -> Definition | None:
     prefix, _, local = name.rpartition("::")
     if prefix:
-        return (
-            workspace.sourced[prefix].functions.get(local) if prefix in workspace.sourced else None
-        )
+        module = workspace.sourced.get(prefix)
+        return module.functions.get(local) if module else None
     if name in workspace.functions or name in builtin_table():
         return workspace.functions.get(name)
     modules = Modules(script_from_text(""), workspace.engine.files)
@@ -101,4 +113,5 @@ def _comment_above(function: Definition) -> str:
     comment: list[str] = []
     while before and before[-1].lstrip().startswith("#"):
         comment.append(re.sub(r"^\s*#+ ?", "", before.pop()))
-    return textwrap.indent("\n".join(comment[::-1]).strip("\n"), "    ")
+    text = _PYTHON_EXAMPLE.sub("", "\n".join(reversed(comment)))
+    return textwrap.indent(text.strip("\n"), "    ")

@@ -1,31 +1,32 @@
-"""`dmlrt repl`."""
+"""`dmlrt repl`: reading pieces of DML from a terminal or a pipe, and running each."""
 
 from __future__ import annotations
 
 import contextlib
-import itertools
+import io
 import os
 import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from dmlrt.lang.errors import DMLError, Source
-from dmlrt.lang.parser import parse
+from dmlrt.lang.errors import Source
 from dmlrt.runtime.failures import as_dml_error
 
-from .lookup import describe, names_in, overview
+from .lookup import help_for, names_in
+from .pieces import State, state_of
 from .version import __version__
 from .workspace import Workspace
 
-_HELP = re.compile(r"""\s*help\s*(?:\(\s*(["']?)(.*?)\1\s*\))?\s*;?\s*""")
-_QUIT = re.compile(r"\s*(quit|exit|q)\s*\(\s*\)\s*;?\s*")
+_QUIT = re.compile(r"\s*(quit|exit|(quit|exit|q)\s*\(\s*\))\s*;?\s*")
 _LONGEST_HISTORY = 2000
 
 
 def run_repl(workspace: Workspace) -> int:
     """The status is 1 if input that was piped in had an error."""
     is_interactive, failed = sys.stdin.isatty(), False
+    if isinstance(sys.stdin, io.TextIOWrapper):
+        sys.stdin.reconfigure(errors="surrogateescape")  # as in the command line's own words
     with _line_editing(workspace) if is_interactive else contextlib.nullcontext():
         if is_interactive:
             print(f"dmlrt {__version__}. help() lists what you have; quit() or Ctrl-D leaves.")
@@ -33,8 +34,8 @@ def run_repl(workspace: Workspace) -> int:
             if _QUIT.fullmatch(text):
                 break
             try:
-                if asked := _HELP.fullmatch(text):
-                    print(describe(workspace, asked[2]) if asked[2] else overview(workspace))
+                if (answer := help_for(workspace, text)) is not None:
+                    print(answer)
                 else:
                     workspace.run(Source(f"<input {number}>", text))
             except KeyboardInterrupt:
@@ -51,54 +52,34 @@ def run_repl(workspace: Workspace) -> int:
 
 def _pieces(is_interactive: bool) -> Iterator[str]:
     """Whole statements. An `if` waits for one more line, which may be its `else`."""
-    lines: list[str] = []
+    text, state = "", State.ENDED
     while True:
         try:
-            line = input(("...> " if lines else "dml> ") * is_interactive)
+            line = input(("...> " if text else "dml> ") if is_interactive else "")
+            if state is State.MAY_GO_ON and not re.match(r"\s*else\b", line):
+                yield text
+                text, state = "", State.ENDED
+            if text or line.strip():
+                text = f"{text}\n{line}" if text else line
+                if (state := state_of(text)) is State.ENDED:
+                    yield text
+                    text = ""
         except KeyboardInterrupt:
             if not is_interactive:
                 raise
             print()
-            lines.clear()
-            continue
+            text, state = "", State.ENDED
         except EOFError:
-            print(end="\n" * is_interactive)
-            yield from ["\n".join(lines)] * bool(lines)
-            return
-        if lines and _state("\n".join(lines)) == "may go on" and not re.match(r"\s*else\b", line):
-            yield "\n".join(lines)
-            lines.clear()
-        if lines or line.strip():
-            lines.append(line)
-            if _state("\n".join(lines)) == "ended":
-                yield "\n".join(lines)
-                lines.clear()
+            break
+    if is_interactive:
+        print()
+    if text:
+        yield text
 
 
-def _state(text: str) -> str:
-    """Whether the text has "ended", well or with an error, "is open", or "may go on"."""
-    states = set()
-    for prefix in ("", "x="):  # as statements, and as an expression
-        try:
-            parse(Source("", prefix + text))
-        except DMLError as error:
-            states.add("is open" if _ran_out(error) else "ended")
-        else:
-            return "may go on" if _parses(f"{text}\nelse {{}}") else "ended"
-    return "is open" if "is open" in states else "ended"
-
-
-def _ran_out(error: DMLError) -> bool:
-    return "never closed" in error.message or "ends in the middle" in error.message
-
-
-def _parses(text: str) -> bool:
-    with contextlib.suppress(DMLError):
-        return bool(parse(Source("", text)))
-    return False
-
-
-def completions(workspace: Workspace, start: str) -> list[str]:
+def _completions(workspace: Workspace, start: str) -> list[str]:
+    if not start:  # a tab that indents, as in pasted text, must not ask whether to list all names
+        return ["\t"]
     return sorted({name for name in names_in(workspace) if name.startswith(start)})
 
 
@@ -110,8 +91,12 @@ def _line_editing(workspace: Workspace) -> Iterator[None]:
         yield
         return
 
+    found: list[str] = []
+
     def complete(start: str, place: int) -> str | None:
-        return next(itertools.islice(completions(workspace, start), place, None), None)
+        if place == 0:
+            found[:] = _completions(workspace, start)
+        return found[place] if place < len(found) else None
 
     readline.set_completer(complete)
     readline.set_completer_delims(" \t\n()[]{},;=+-*/^%<>!&|\"'")

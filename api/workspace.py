@@ -18,9 +18,7 @@ from dmlrt.runtime.engine import Engine
 from dmlrt.runtime.program import Entry, Program
 
 from .exchange import Exchange
-
-#: The variable that takes the value of a bare expression.
-ANSWER = "ans"
+from .pieces import parsed_or_none, with_answer
 
 
 class Workspace:
@@ -40,7 +38,7 @@ class Workspace:
         inputs: Mapping[str, Any] | None = None,
         outputs: Iterable[str] = (),
     ) -> dict[str, Any]:
-        """Run a piece, and give the outputs. The value of a bare expression is printed."""
+        """Run a piece, and give the outputs. If it ends in an expression, that is printed."""
         engine, earlier = self.engine, (self.functions, self.sourced)
         with engine.running():
             exchange = Exchange(engine)
@@ -57,9 +55,8 @@ class Workspace:
                 known |= {name: value for name, value in results.items() if value is not None}
                 handed = {name: exchange.give(name, _output(known, name)) for name in outputs}
                 if engine.placement is not None:
-                    known |= {
-                        n: engine.placement.to_host(known[n]) for n in {*given, *results} & {*known}
-                    }
+                    for name in {*given, *results} & {*known}:
+                        known[name] = engine.placement.to_host(known[name])
             except BaseException:
                 self.functions, self.sourced = earlier
                 _share(self._modules, *earlier)
@@ -71,11 +68,11 @@ class Workspace:
     def _compiled(
         self, source: Source, read: Mapping[str, Value]
     ) -> tuple[Program, Entry, list[str]]:
-        if (script := _as_answer(source)) is not None:
+        if (script := with_answer(source.text)) is not None:
             try:
                 return self._compiled_as(source, script, read)
             except DMLError:
-                if not _is_statement(source):  # such as a call that gives nothing
+                if not parsed_or_none(source.text):  # or it may end in a call that gives nothing
                     raise
         return self._compiled_as(source, parse(source), read)
 
@@ -123,10 +120,12 @@ def _output(variables: Mapping[str, Value], name: str) -> Value:
 
 def _unshared(value: Any) -> Any:
     """What Python may write to must not be what the workspace keeps."""
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         return {key: _unshared(item) for key, item in value.items()}
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return list(map(_unshared, value))
+    if hasattr(value, "clone"):  # a tensor of PyTorch
+        return value.clone()
     return value.copy() if hasattr(value, "flags") else value
 
 
@@ -138,37 +137,3 @@ def _assigned(statements: list[syntax.Statement]) -> dict[str, None]:
         elif isinstance(statement, syntax.For):
             names[statement.variable] = None
     return names
-
-
-def _is_statement(source: Source) -> bool:
-    try:
-        parse(source)
-    except DMLError:
-        return False
-    return True
-
-
-def _as_answer(source: Source) -> syntax.Script | None:
-    """If the piece is one expression, the script that keeps its value and prints it."""
-    prefix = f"{ANSWER}="
-    try:
-        script = parse(Source(source.name, prefix + source.text))
-    except DMLError:
-        return None
-    if len(script.statements) != 1 or script.functions:
-        return None
-    _shift(script.statements, -len(prefix))
-    start, end = script.statements[0].start, script.statements[0].end
-    shown = syntax.Call(start, end, "print", [syntax.Name(start, end, ANSWER)], [None])
-    return syntax.Script([*script.statements, syntax.Assign(start, end, [], shown)])
-
-
-def _shift(nodes: list[Any], by: int) -> None:
-    pending, seen = list(nodes), set()
-    for each in pending:
-        if isinstance(each, list | tuple):
-            pending += each
-        elif isinstance(each, syntax.Node) and each not in seen:
-            seen.add(each)
-            each.start, each.end = max(0, each.start + by), max(0, each.end + by)
-            pending += (getattr(each, name) for name in each.__dataclass_fields__)

@@ -15,7 +15,7 @@ RUNNER = """if True:
     shell, outcomes = InteractiveShell.instance(colors="nocolor"), []
     for cell in json.load(sys.stdin):
         with capture_output() as seen:
-            result = shell.run_cell(cell)
+            result = shell.run_cell(cell, store_history=True)
         outcomes.append([result.success, seen.stdout + "".join(o.data["text/plain"] for o in seen.outputs)])
     print(json.dumps(outcomes))"""  # noqa: E501
 
@@ -41,12 +41,21 @@ def test_variables_settings_and_errors(tmp_path):
         "%%dml -i A -o B,n\nB = A * 2; n = 5": (True, ""),
         "A[:] = 0; B[:] = 0; print(n)": (True, "5"),
         "%%dml --set seed=1\nsum(A) + sum(B)": (True, "18.0"),
-        "%%dml\nx = 1\nC = A %*% B": (False, "<cell 3>:3:5\n3 | C = A %*% B"),
+        "%%dml\nx = 1\nC = A %*% B": (False, "<cell 5>:3:5\n3 | C = A %*% B"),
         "%%dml -i AA\nx = 1": (False, "Python has no variable 'AA'"),
         "%%dml -o x\nn = 6": (False, "there is no variable 'x'"),
         "%%dml --sett a\nn": (False, "usage: %%dml"),
         "%%dml --set precision=single\nn": (False, "add --reset"),
         "%%dml\nn": (True, "5"),
+        "%%dml\nk = n + 1\nk * 2": (True, "12"),
+        "%%dml\nk = n\n-1\nabs(k)": (True, "4"),
+        "%%dml\nk = 1\n2 * zz": (False, "3 | 2 * zz\n  |     ^^"),
+        '%%dml\ng = function() { print("in g") }\neval("g")': (True, "in g"),
+        "%%dml\nhelp(k)": (True, "k is an int: 4"),
+        "pair = np.ones(2), 1": (True, ""),
+        "%%dml -i pair\nlength(pair)": (True, "2"),
+        "pair[0][:] = 0": (True, ""),
+        "%%dml\nsum(as.matrix(pair[1]))": (True, "2.0"),
         '%%dml --reset\nexists("n")': (True, "FALSE"),
     }
     outcomes = run_cells(list(cells), tmp_path)

@@ -31,6 +31,7 @@ def typed(monkeypatch, capsys):
         ('if (1 > 2) y = 1\n\nexists("y")\nfor (i in 1:3) y = i\ny + i', ["FALSE", "6"]),
         ("# a comment\n\nx = 1 # (\nx", ["1"]),
         ('L = list(a=1)\nas.scalar(L["a"])\nquit()\n2', ["1"]),
+        ("1\nexit\n2", ["1"]),
         (
             "g = function() return (int y) { y = 1 }\n"
             "f = function(int x) return (int y) {\n y = x + g()\n}\nf(1)\n"
@@ -61,10 +62,11 @@ def test_sourced_files_settings_and_arguments_last(typed, tmp_path):
     (tmp_path / "m.dml").write_text(
         "# Twice x.\nf = function(double x) return (double y) { y = 2 * x }"
     )
-    text = f'source("{tmp_path}/m.dml") as m\nm::f($k)\nhelp(m::f)\n'
+    text = f'source("{tmp_path}/m.dml") as m\nm::f($k)\nhelp(m::f)\nhelp(m)\n'
     text += "as.scalar(matrix(0.1, 1, 1)) == 0.1"
     shown, _ = typed(text, "--set", "precision=single", "-nvargs", "k=4")
-    assert shown == ["8.0", "f(double x) return (double y)", "    Twice x.", "FALSE"]
+    header = "f(double x) return (double y)"
+    assert shown == ["8.0", header, "    Twice x.", f"m::{header}", "FALSE"]
 
 
 def test_help(typed):
@@ -98,5 +100,5 @@ def test_completion_and_history_on_a_terminal(tmp_path):
                 child.kill()
                 os.close(ours), os.close(theirs)
 
-    converse(("long_name = 6\n", "\n"), ("long_n\t * 7\n", "42"), ("8 * 9\n", "72"))
+    converse(("long_name = 6\n", "\n"), ("long_n\t * 7\n", "42"), ("\t\t8 * 9\n", "72"))
     converse(("\x1b[A\x1b[A\n", "72"))
