@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import platform
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from importlib import metadata
 
 from dmlrt.gpu import GPUContext, GPUError
+from dmlrt.gpu.extras import install_advice
 from dmlrt.gpu.sizes import bytes_text
 from dmlrt.instructions.blas_threads import usable_cores
 from dmlrt.instructions.native.toolchain import why_unavailable
@@ -22,7 +23,7 @@ def show_info(selftest: bool) -> int:
         with GPUContext() as gpu:
             _show(_gpu_facts(gpu))
     except GPUError as failure:
-        _show(iter([("GPU", f"not usable: {failure}")]))
+        _show([("GPU", f"not usable: {failure}")])
         if selftest:
             print("the self-test needs a GPU")
         return int(selftest)
@@ -33,7 +34,7 @@ def show_info(selftest: bool) -> int:
     return 0 if run_selftest() else 1
 
 
-def _show(facts: Iterator[tuple[str, str]]) -> None:
+def _show(facts: Iterable[tuple[str, str]]) -> None:
     for name, fact in facts:
         print(f"{name:<18}{fact}")
 
@@ -50,7 +51,7 @@ def _host_facts() -> Iterator[tuple[str, str]]:
         yield "llvmlite", metadata.version("llvmlite")
     library = find_library(None)
     if library is None:
-        yield "Apache's library", "not found; install it with: pip install 'dmlrt[apache]'"
+        yield "Apache's library", f"not found; {install_advice('apache')}"
     else:
         yield "Apache's library", f"{library}{'' if library.exists() else ' (which is missing)'}"
 

@@ -145,10 +145,7 @@ class _Parser(argparse.ArgumentParser):
     def __init__(self, name: str | None) -> None:
         if name is None:
             command, program = _RUN, "dmlrt"
-            usage, purpose = (
-                _all_usages(),
-                "dmlrt COMMAND --help describes a command. For a script:",
-            )
+            usage, purpose = _all_usages(), "A command lists its options with --help."
         else:
             command, program = _COMMANDS[name], f"dmlrt {name}"
             usage, purpose = f"{program} {command.words}".strip() + " [options]", command.purpose

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from .instructions.frame import CellType, Column, Frame
-from .lang.errors import Fault
+from dmlrt.gpu.extras import install_advice
+from dmlrt.instructions.frame import CellType, Column, Frame
+from dmlrt.lang.errors import Fault
 
 _PANDAS_CLASSES = ("DataFrame", "Series")
 _ARROW_CLASSES = ("Table", "RecordBatch")
@@ -28,7 +29,7 @@ def is_table(value: object) -> bool:
 def frame_from_table(table: Any) -> Frame:
     """The columns of a table. The index of a pandas table is not among them."""
     if _is_arrow(table):
-        from .instructions.arrow_columns import frame_from_arrow
+        from dmlrt.instructions.arrow_columns import frame_from_arrow
 
         return frame_from_arrow(table)
     if table.ndim == 1:
@@ -41,7 +42,7 @@ def frame_from_table(table: Any) -> Frame:
 def table_from_frame(frame: Frame, like: object = None) -> Any:
     """An Arrow table if `like` is one, else a pandas table. It shares no memory with the frame."""
     if _is_arrow(like):
-        from .instructions.arrow_columns import arrow_from_frame
+        from dmlrt.instructions.arrow_columns import arrow_from_frame
 
         return arrow_from_frame(frame)
     try:
@@ -49,7 +50,7 @@ def table_from_frame(frame: Frame, like: object = None) -> Any:
     except ImportError:
         raise Fault(
             "a frame comes back to Python as a pandas table, and pandas is not installed",
-            "pip install 'dmlrt[pandas]', or turn it into a matrix with as.matrix()",
+            f"turn it into a matrix with as.matrix(), or {install_advice('pandas')}",
         ) from None
     arrays = {col: _pandas_array(pandas, column) for col, column in enumerate(frame.columns)}
     table = pandas.DataFrame(arrays, index=pandas.RangeIndex(frame.shape[0]), copy=False)
