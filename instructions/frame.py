@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..lang.errors import Fault, did_you_mean
+from ..lang.errors import Fault, hint_among
 from ..lang.types import Kind, Scalar, Shape
 from .values import Dense
 
@@ -43,8 +43,7 @@ class CellType(StrEnum):
         try:
             return CellType(_OTHER_NAMES.get(word, word))
         except ValueError:
-            hint = did_you_mean(word, CellType) or f"the types are {', '.join(CellType)}"
-            raise Fault(f"'{name}' is not a type of column", hint) from None
+            raise Fault(f"'{name}' is not a type of column", hint_among(word, CellType)) from None
 
     @staticmethod
     def holding(dtype: np.dtype[Any]) -> CellType:

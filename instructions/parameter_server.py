@@ -65,7 +65,7 @@ class Shard(NamedTuple):
         return Shard(*(session.call("[]", each, index) for each in self))
 
 
-def shards(session: Session, data: Shard, scheme: str, workers: int, seed: int) -> list[Shard]:
+def dealt_out(session: Session, data: Shard, scheme: str, workers: int, seed: int) -> list[Shard]:
     """Each worker's rows. None has more than the one before it, and none has no row."""
     rows, random = data.features.shape[0], np.random.default_rng(seed % 2**64)
     size = math.ceil(rows / workers)

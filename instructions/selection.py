@@ -53,6 +53,14 @@ def select(index: Index, size: int, axis: str) -> slice | Dense:
     return slice(position - 1, position)
 
 
+def select_both(X: Shaped, rows: Index, cols: Index) -> tuple[slice | Dense, slice | Dense]:
+    return select(rows, X.shape[0], "row"), select(cols, X.shape[1], "column")
+
+
+def as_positions(chosen: slice | Dense) -> Dense:
+    return np.arange(chosen.start, chosen.stop) if isinstance(chosen, slice) else chosen
+
+
 def _position(number: Any, size: int, axis: str) -> int:
     if type(number) is str:
         raise Fault(f"the string '{number}' is no {axis} index")

@@ -19,6 +19,20 @@ def same_shape(X: Shaped) -> Shape:
     return X.shape
 
 
+def one_per_row(X: Shaped) -> Shape:
+    return X.shape[0], 1
+
+
+def one_per_column(X: Shaped) -> Shape:
+    return 1, X.shape[1]
+
+
+def beside_row(X: Shaped, row: Shaped, name: str) -> Shape:
+    """The shape of `X`, if the row that is so named has a cell for each of its columns."""
+    require_shape(name, row, one_per_column(X), "it has one cell for each column")
+    return X.shape
+
+
 def broadcast(*operands: object) -> Shape | None:
     """Cell by cell: a number, a row, a column or a 1x1 matrix stretches to fit the largest."""
     result: Shape | None = None
@@ -50,6 +64,10 @@ def require_shape(name: str, X: Shaped, expected: Shape, why: str | None = None)
 
 
 def square_shape(builtin: str, X: Shaped) -> Shape:
+    require_square(builtin, X)
+    return X.shape
+
+
+def require_square(builtin: str, X: Shaped) -> None:
     if X.shape[0] != X.shape[1]:
         raise Fault(f"{builtin} needs a square matrix, but is given a {size_text(X.shape)} one")
-    return X.shape

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import difflib
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 _WIDEST_EXCERPT = 120
+_MOST_CHOICES_SHOWN = 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,6 +161,14 @@ def did_you_mean(word: str, known: Iterable[str]) -> str | None:
     by_lower = {name.lower(): name for name in known}
     nearest = difflib.get_close_matches(word.lower(), by_lower, n=1, cutoff=0.7)
     return f"did you mean '{by_lower[nearest[0]]}'?" if nearest else None
+
+
+def hint_among(word: str, choices: Collection[str]) -> str:
+    """A hint for a word that is none of the choices: the nearest of them, or else the first few."""
+    listed = ", ".join(islice(choices, _MOST_CHOICES_SHOWN))
+    more = ", ..." * (len(choices) > _MOST_CHOICES_SHOWN)
+    all_told = f"use one of {listed}{more}" if choices else "there is none"
+    return did_you_mean(word, choices) or all_told
 
 
 def count_of(number: int, noun: str) -> str:

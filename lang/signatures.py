@@ -120,11 +120,11 @@ class Signature:
     """One form of a builtin. A name may have several, which differ in their arguments.
 
     `shape` is the shape rule. Its parameters are those of the builtin that it needs, by name
-    (`_` for `.`), or `*all`. It reads `.shape` of a matrix or frame and the value of a scalar,
-    gives the result's shape (a list of them for several results, None if it only checks), and
-    raises `Fault` if the arguments do not fit. It runs before the kernel on every device, and in
-    the checker once all that it asks for is known. Where a parameter is `matrix|double`, the rule
-    must not depend on the double.
+    (`_` for `.`). If they end in a `*rest` that the builtin lacks, it is given all in order. It
+    reads `.shape` of a matrix or frame and the value of a scalar, gives the result's shape (a list
+    of them for several results, None if it only checks), and raises `Fault` if the arguments do
+    not fit. It runs before the kernel on every device, and in the checker once all that it asks
+    for is known. Where a parameter is `matrix|double`, the rule must not depend on the double.
 
     `infer` gives the result's type from those of the arguments, where the declaration is too
     coarse. A `pure` builtin has no effect and gives the same results for the same arguments.
@@ -167,7 +167,7 @@ class Signature:
             return ()
         names = [parameter.name.replace(".", "_") for parameter in self.parameters]
         asked = python_parameters(self.shape)
-        if self.shape.__code__.co_argcount == 0 and not set(asked) <= set(names):
+        if asked and asked[-1] not in names:
             return tuple(range(len(names)))
         return tuple(names.index(name) for name in asked)
 

@@ -122,13 +122,9 @@ def _(session: Session, X: Matrix, dY: Matrix, mode: str, coef: float | None) ->
     )
 
 
-def _scores_shape(S: Shaped) -> Shape:
-    return S.shape
-
-
 @builtin(
     "softmax(matrix S) -> matrix",
-    shape=_scores_shape,
+    shape=lambda S: S.shape,
     fresh=True,
     example="softmax(X)",
     gradient="dS = out * (g - rowSums(g * out))",

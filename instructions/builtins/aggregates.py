@@ -10,22 +10,14 @@ import numpy as np
 
 from ...lang.errors import Fault
 from ...lang.gradients.rules import FLAT
-from ...lang.types import Shape, size_text
+from ...lang.types import size_text
 from .. import reductions
 from ..registry import Kernel, builtin
-from ..shapes import Shaped, square_shape
+from ..shapes import Shaped, one_per_column, one_per_row, require_square
 from ..sparsity import dense, row_numbers
 from ..values import Dense, Matrix, Sparse, is_sparse
 
 Reduction: TypeAlias = Callable[[Any, Matrix, reductions.Axis], Any]
-
-
-def _one_per_row(X: Shaped) -> Shape:
-    return X.shape[0], 1
-
-
-def _one_per_column(X: Shaped) -> Shape:
-    return 1, X.shape[1]
 
 
 def _declare(name: str, result: str, kernel: Kernel, **fields: Any) -> None:
@@ -52,19 +44,17 @@ def _declare_family(
         return float(reduce(xp, X, None)) + 0.0  # never -0.0, which a sparse matrix cannot hold
 
     def by_row(xp: Any, X: Matrix) -> Dense:
-        return reduce(xp, X, 1)[:, None] if X.shape[1] else xp.full(_one_per_row(X), neutral)
+        return reduce(xp, X, 1)[:, None] if X.shape[1] else xp.full(one_per_row(X), neutral)
 
     def by_column(xp: Any, X: Matrix) -> Dense:
-        return reduce(xp, X, 0)[None, :] if X.shape[0] else xp.full(_one_per_column(X), neutral)
+        return reduce(xp, X, 0)[None, :] if X.shape[0] else xp.full(one_per_column(X), neutral)
 
-    doc, rule = (
-        f"{what.format('all cells')}.",
-        gradient.format(sum="sum", prod="prod", count="length(X)"),
-    )
+    doc = f"{what.format('all cells')}."
+    rule = gradient.format(sum="sum", prod="prod", count="length(X)")
     _declare(whole, "double", of_all, doc=doc, aliases=aliases, gradient=rule)
     for prefix, kernel, shape, line, count in (
-        ("row", by_row, _one_per_row, "each row", "ncol(X)"),
-        ("col", by_column, _one_per_column, "each column", "nrow(X)"),
+        ("row", by_row, one_per_row, "each row", "ncol(X)"),
+        ("col", by_column, one_per_column, "each column", "nrow(X)"),
     ):
         doc = f"{what.format(line)}."
         rule = gradient.format(sum=f"{prefix}Sums", prod=f"{prefix}Prods", count=count)
@@ -118,7 +108,7 @@ _declare_family(
 def _declare_row_index(name: str, what: str, *, of_largest: bool) -> None:
     def kernel(xp: Any, X: Matrix) -> Dense:
         if X.shape[1] == 0:
-            return xp.zeros(_one_per_row(X))
+            return xp.zeros(one_per_row(X))
         find = (
             reductions.sparse_column_of_extreme
             if is_sparse(X)
@@ -127,21 +117,17 @@ def _declare_row_index(name: str, what: str, *, of_largest: bool) -> None:
         return find(X, of_largest=of_largest)[:, None]
 
     doc = f"The column of each row's {what}. The last of equal cells wins, and NaN is passed over."
-    _declare(name, "matrix", kernel, doc=doc, shape=_one_per_row, fresh=True, gradient=FLAT)
+    _declare(name, "matrix", kernel, doc=doc, shape=one_per_row, fresh=True, gradient=FLAT)
 
 
 _declare_row_index("rowIndexMax", "maximum", of_largest=True)
 _declare_row_index("rowIndexMin", "minimum", of_largest=False)
 
 
-def _require_square(X: Shaped) -> None:
-    square_shape("trace", X)
-
-
 @builtin(
     "trace(matrix X) -> double",
     aliases=("tr",),
-    shape=_require_square,
+    shape=lambda X: require_square("trace", X),
     example="trace(A)",
     gradient="dX = diag(matrix(g, nrow(X), 1))",
 )

@@ -8,7 +8,7 @@ from ...lang.errors import Fault
 from ...lang.types import Kind, Scalar, size_text
 from .. import scalar_maths
 from ..registry import builtin
-from ..shapes import Shaped
+from ..shapes import Shaped, same_shape
 from ..values import Dense, Matrix
 
 
@@ -55,7 +55,7 @@ def one_by_one(x: Scalar) -> Dense:
 
 @builtin(
     "as.matrix(matrix X) -> matrix",
-    shape=lambda X: X.shape,
+    shape=same_shape,
     reads_cells=False,
     example="as.matrix(X)",
     gradient="dX = g",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...gpu.images.specs import ConvolutionSpec, Pair, Quad
+from ...gpu.images.specs import ConvolutionSpec
 from ...lang.types import Shape
 from ..images import convolution
 from ..images.layout import checked, flat, require_batch
@@ -23,62 +23,25 @@ _PASSED = "input_shape, filter_shape, stride, padding, dilation, groups, flip"
 _EXAMPLE = "input_shape=[12, 2, 2, 2], filter_shape=[8, 2, 2, 2], stride=[1, 1], padding=[0, 0]"
 
 
-def _fitting_spec(
-    geometry: tuple[Any, ...],
-    X: Shaped | None = None,
-    W: Shaped | None = None,
-    dout: Shaped | None = None,
-) -> ConvolutionSpec:
+def _output_shape(X: Shaped, W: Shaped, *geometry: Any) -> Shape:
     spec = checked(ConvolutionSpec, *geometry)
-    if X is not None:
-        require_batch("X", X, spec.input_shape, "input_shape")
-    if W is not None:
-        require_batch("W", W, spec.filter_shape, "filter_shape")
-    if dout is not None:
-        require_batch("dout", dout, spec.output_shape, "the convolution's output")
-    return spec
+    require_batch("X", X, spec.input_shape, "input_shape")
+    require_batch("W", W, spec.filter_shape, "filter_shape")
+    return flat(spec.output_shape)
 
 
-def _output_shape(
-    X: Shaped,
-    W: Shaped,
-    input_shape: Quad,
-    filter_shape: Quad,
-    stride: Pair,
-    padding: Pair,
-    dilation: Pair,
-    groups: int,
-) -> Shape:
-    geometry = input_shape, filter_shape, stride, padding, dilation, groups
-    return flat(_fitting_spec(geometry, X=X, W=W).output_shape)
+def _filter_shape(X: Shaped, dout: Shaped, *geometry: Any) -> Shape:
+    spec = checked(ConvolutionSpec, *geometry)
+    require_batch("X", X, spec.input_shape, "input_shape")
+    require_batch("dout", dout, spec.output_shape, "the convolution's output")
+    return flat(spec.filter_shape)
 
 
-def _filter_shape(
-    X: Shaped,
-    dout: Shaped,
-    input_shape: Quad,
-    filter_shape: Quad,
-    stride: Pair,
-    padding: Pair,
-    dilation: Pair,
-    groups: int,
-) -> Shape:
-    geometry = input_shape, filter_shape, stride, padding, dilation, groups
-    return flat(_fitting_spec(geometry, X=X, dout=dout).filter_shape)
-
-
-def _input_shape(
-    W: Shaped,
-    dout: Shaped,
-    input_shape: Quad,
-    filter_shape: Quad,
-    stride: Pair,
-    padding: Pair,
-    dilation: Pair,
-    groups: int,
-) -> Shape:
-    geometry = input_shape, filter_shape, stride, padding, dilation, groups
-    return flat(_fitting_spec(geometry, W=W, dout=dout).input_shape)
+def _input_shape(W: Shaped, dout: Shaped, *geometry: Any) -> Shape:
+    spec = checked(ConvolutionSpec, *geometry)
+    require_batch("W", W, spec.filter_shape, "filter_shape")
+    require_batch("dout", dout, spec.output_shape, "the convolution's output")
+    return flat(spec.input_shape)
 
 
 @builtin(

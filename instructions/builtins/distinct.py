@@ -13,7 +13,7 @@ from ..frame import CellType
 from ..host_memory import require_matrix
 from ..java.hashing import buckets, number_hashes
 from ..registry import builtin
-from ..shapes import Shaped
+from ..shapes import Shaped, one_per_column, one_per_row
 from ..sorting import stable_order
 from ..sparsity import csr, row_numbers
 from ..values import Dense, Matrix, is_sparse
@@ -102,7 +102,7 @@ def _count(data: Matrix, direction: str) -> Dense | int:
 
 
 def _count_shape(data: Shaped, dir: str) -> Shape | None:
-    return {"r": (data.shape[0], 1), "c": (1, data.shape[1])}.get(_direction(dir))
+    return {"r": one_per_row(data), "c": one_per_column(data)}.get(_direction(dir))
 
 
 def _count_type(data: Type, direction: Type, *others: Type) -> Type:
@@ -111,49 +111,48 @@ def _count_type(data: Type, direction: Type, *others: Type) -> Type:
     return Type(Kind.INT if str(direction.constant).lower() == "rc" else Kind.MATRIX)
 
 
-def _require_sketch(sketch: str) -> None:
-    if sketch.upper() != "KMV":
-        raise Fault(f'the type of an approximate count must be "KMV", not "{sketch}"')
+def _declare_count(name: str, along: str | None, doc: str, **fields: Any) -> None:
+    """Declare a count along rows or columns, or else along `dir`, and its `Approx` twin."""
 
+    def exact(data: Matrix, *given: str) -> Dense | int:
+        return _count(data, along or _direction(given[0]))
 
-def _declare_counts(suffix: str, more_parameters: str, remark: str) -> None:
-    def declare(name: str, direction: str | None, doc: str, **fields: Any) -> None:
-        def kernel(data: Matrix, *options: str) -> Dense | int:
-            if more_parameters:
-                _require_sketch(options[-1])
-            return _count(data, direction or _direction(options[0]))
+    def approximate(data: Matrix, *given: str) -> Dense | int:
+        if given[-1].upper() != "KMV":
+            raise Fault(f'the type of an approximate count must be "KMV", not "{given[-1]}"')
+        return exact(data, *given)
 
-        parameters = "matrix data" + ("" if direction else ', string dir = "rc"') + more_parameters
-        result = "matrix" if direction else "matrix|int"
+    parameters = "matrix data" if along else 'matrix data, string dir = "rc"'
+    for called, more, kernel, text in (
+        (name, "", exact, doc),
+        (f"{name}Approx", ', string type = "KMV"', approximate, f"The same as `{name}`: exact."),
+    ):
         builtin(
-            f"{name}{suffix}({parameters}) -> {result}",
-            doc=doc + remark,
+            f"{called}({parameters}{more}) -> {'matrix' if along else 'matrix|int'}",
+            doc=text,
             fresh=True,
-            example=f"{name}{suffix}(X)",
-            **fields,
+            example=f"{called}(X)",
             gradient=FLAT,
+            **fields,
         )(kernel).sparse(kernel)
 
-    declare(
-        "countDistinct",
-        None,
-        'The number of distinct values, or with `dir="r"` or `"c"` that of each row or column.',
-        shape=_count_shape,
-        infer=_count_type,
-    )
-    declare(
-        "rowCountDistinct",
-        "r",
-        "The number of distinct values in each row.",
-        shape=lambda data: _count_shape(data, "r"),
-    )
-    declare(
-        "colCountDistinct",
-        "c",
-        "The number of distinct values in each column.",
-        shape=lambda data: _count_shape(data, "c"),
-    )
 
-
-_declare_counts("", "", "")
-_declare_counts("Approx", ', string type = "KMV"', " The count is exact, in spite of the name.")
+_declare_count(
+    "countDistinct",
+    None,
+    'The number of distinct values, or with `dir="r"` or `"c"` that of each row or column.',
+    shape=_count_shape,
+    infer=_count_type,
+)
+_declare_count(
+    "rowCountDistinct",
+    "r",
+    "The number of distinct values in each row.",
+    shape=lambda data: one_per_row(data),
+)
+_declare_count(
+    "colCountDistinct",
+    "c",
+    "The number of distinct values in each column.",
+    shape=lambda data: one_per_column(data),
+)

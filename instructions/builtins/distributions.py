@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ...lang.errors import Fault, did_you_mean
+from ...lang.errors import Fault, hint_among
 from ...lang.gradients.rules import NoGradient
 from ..registry import builtin
 from ..spelling import double_text
@@ -101,8 +101,7 @@ def _evaluate(name: str, target: float, given: Mapping[str, Any], lower_tail: bo
 
     distribution = _DISTRIBUTIONS.get(name.lower())
     if distribution is None:
-        hint = did_you_mean(name, _DISTRIBUTIONS) or f"there are {', '.join(_DISTRIBUTIONS)}"
-        raise Fault(f"there is no distribution '{name}'", hint)
+        raise Fault(f"there is no distribution '{name}'", hint_among(name, _DISTRIBUTIONS))
     for parameter in distribution.parameters:
         value = given[parameter]
         if value is None:

@@ -16,7 +16,7 @@ from ..frame_assignment import assign_scalar
 from ..frame_casts import BadCell, convert, convert_cell
 from ..registry import builtin
 from ..session import Session
-from ..shapes import Shaped
+from ..shapes import Shaped, same_shape
 from ..spelling import scalar_text
 from ..values import Dense
 
@@ -68,7 +68,7 @@ _comparison(">=", operator.ge)
 @builtin(
     "is.na(frame X) -> matrix",
     aliases=("isNA",),
-    shape=lambda X: X.shape,
+    shape=same_shape,
     fresh=True,
     example="is.na(F)",
 )

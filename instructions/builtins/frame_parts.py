@@ -7,14 +7,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...lang.errors import Fault
-from ...lang.types import Scalar, Shape, size_text
+from ...lang.types import Scalar
 from ..frame import CellType, Column, Frame, Rows
 from ..frame_assignment import assign_frame, assign_scalar, repeated
 from ..frame_casts import common_type, convert
 from ..registry import builtin
-from ..selection import INDICES, Index, assigned_shape, select, selected_shape
-from ..shapes import Shaped, same_shape
+from ..selection import INDICES, Index, assigned_shape, select_both, selected_shape
+from ..shapes import beside_row, one_per_column
 from ..values import Dense
 from .binding import joined_shape
 from .frame_making import matrix_as_frame
@@ -22,7 +21,7 @@ from .ordering import margin_axis, require_selection
 
 
 def _places(X: Frame, rows: Index, cols: Index) -> tuple[Rows, Sequence[int]]:
-    down, across = select(rows, X.shape[0], "row"), select(cols, X.shape[1], "column")
+    down, across = select_both(X, rows, cols)
     return (
         range(down.start, down.stop) if isinstance(down, slice) else down,
         range(across.start, across.stop) if isinstance(across, slice) else across.tolist(),
@@ -116,17 +115,10 @@ def remove_empty(target: Frame, margin: str, select: Dense | None, empty_return:
     return Frame(blank, target.names, rows=1)
 
 
-def _filled_shape(X: Shaped, row: Shaped) -> Shape:
-    if row.shape != (1, X.shape[1]):
-        raise Fault(
-            f"freplicate needs a 1x{X.shape[1]} row for a {size_text(X.shape)} frame, "
-            f"but is given {size_text(row.shape)}"
-        )
-    return same_shape(X)
-
-
 @builtin(
-    "freplicate(frame X, frame row) -> frame", shape=_filled_shape, example="freplicate(F, F[1, ])"
+    "freplicate(frame X, frame row) -> frame",
+    shape=lambda X, row: beside_row(X, row, "the row to repeat"),
+    example="freplicate(F, F[1, ])",
 )
 def replicate_row(X: Frame, row: Frame) -> Frame:
     """A frame like `X` in which every row is `row`."""
@@ -134,7 +126,7 @@ def replicate_row(X: Frame, row: Frame) -> Frame:
     return assign_frame(X, range(rows), range(cols), row.part(np.zeros(rows, int), range(cols)))
 
 
-@builtin("colnames(frame X) -> frame", shape=lambda X: (1, X.shape[1]), example="colnames(F)")
+@builtin("colnames(frame X) -> frame", shape=one_per_column, example="colnames(F)")
 def column_names(X: Frame) -> Frame:
     """The names of the columns, as one row."""
     return Frame.of_row(X.names)

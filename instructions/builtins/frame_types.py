@@ -4,44 +4,30 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...lang.errors import Fault
-from ...lang.types import Shape, size_text
+from ...lang.types import Shape
 from ..frame import CellType, Column, Frame
 from ..frame_casts import convert, convert_named
 from ..registry import builtin
 from ..session import Session
-from ..shapes import Shaped
+from ..shapes import Shaped, beside_row, one_per_column
 from ..values import Dense
 
 
-def _one_row(X: Shaped) -> Shape:
-    return 1, X.shape[1]
-
-
-def _one_for_each_column(X: Shaped, row: Shaped, what: str) -> Shape:
-    if row.shape != _one_row(X):
-        raise Fault(
-            f"a {size_text(X.shape)} frame needs a 1x{X.shape[1]} row of {what}, "
-            f"but is given {size_text(row.shape)}"
-        )
-    return X.shape
-
-
 def _with_schema(X: Shaped, schema: Shaped) -> Shape:
-    return _one_for_each_column(X, schema, "types")
+    return beside_row(X, schema, "the schema")
 
 
 def _types(schema: Frame) -> list[CellType]:
     return [CellType.named(str(schema.cell(0, col) or "")) for col in range(schema.shape[1])]
 
 
-@builtin("typeof(frame X) -> frame", shape=_one_row, example="typeof(F)")
+@builtin("typeof(frame X) -> frame", shape=one_per_column, example="typeof(F)")
 def column_types(X: Frame) -> Frame:
     """The types of the columns, as one row."""
     return Frame.of_row(type.value for type in X.types)
 
 
-@builtin("detectSchema(frame X) -> frame", shape=_one_row, example="detectSchema(F)")
+@builtin("detectSchema(frame X) -> frame", shape=one_per_column, example="detectSchema(F)")
 def detect_schema(X: Frame) -> Frame:
     """The narrowest type for each column, as one row. `·n` marks a typed column with gaps."""
     from ..frame_schema import detected_type
@@ -91,7 +77,7 @@ def drop_invalid_type(session: Session, X: Frame, schema: Frame) -> Frame:
 
 @builtin(
     "dropInvalidLength(frame X, matrix lengths) -> frame",
-    shape=lambda X, lengths: _one_for_each_column(X, lengths, "lengths"),
+    shape=lambda X, lengths: beside_row(X, lengths, "lengths"),
     example="dropInvalidLength(F, matrix(1, rows=1, cols=3))",
 )
 def drop_invalid_length(X: Frame, lengths: Dense) -> Frame:

@@ -11,7 +11,7 @@ from ...lang.gradients.rules import FLAT
 from ...lang.types import Kind, Shape, Type, size_text
 from ..host_memory import require_matrix
 from ..registry import builtin
-from ..selection import INDICES, Index, select
+from ..selection import INDICES, Index, as_positions, select
 from ..session import Session
 from ..values import Dense, ListValue, Matrix, Value, kind_of
 
@@ -145,10 +145,8 @@ def spread(session: Session, part: Matrix, like: Matrix) -> Matrix:
 )
 def scatter(part: Dense, height: int, width: int, rows: Index, cols: Index) -> Matrix:
     """Zeros, with `part` added at these indices, which may repeat."""
-    down, across = (
-        np.arange(chosen.start, chosen.stop) if isinstance(chosen, slice) else chosen
-        for chosen in (select(rows, height, "row"), select(cols, width, "column"))
-    )
+    down = as_positions(select(rows, height, "row"))
+    across = as_positions(select(cols, width, "column"))
     require_matrix(height, width, itemsize=part.itemsize)
     places = (down[:, None] * width + across).ravel()
     return np.bincount(places, part.ravel(), height * width).reshape(height, width)

@@ -14,7 +14,15 @@ import numpy as np
 from ...lang.types import Kind, Scalar, Type
 from ..host_memory import require_bytes, require_matrix
 from ..registry import builtin
-from ..selection import INDICES, Index, assigned_shape, select, selected_shape
+from ..selection import (
+    INDICES,
+    Index,
+    as_positions,
+    assigned_shape,
+    select,
+    select_both,
+    selected_shape,
+)
 from ..shapes import Shaped
 from ..sparsity import csr, dense, from_rows, row_numbers, scipy_sparse, settle, worth_sparse
 from ..values import Dense, Matrix, Sparse, is_sparse
@@ -42,14 +50,10 @@ def brackets(*items: Scalar) -> tuple[Scalar, ...]:
 
 
 def _key(X: Shaped, rows: Index, cols: Index) -> tuple[Any, Any]:
-    down, across = select(rows, X.shape[0], "row"), select(cols, X.shape[1], "column")
+    down, across = select_both(X, rows, cols)
     if isinstance(down, slice) or isinstance(across, slice):
         return down, across
     return down[:, None], across
-
-
-def _positions(chosen: slice | Dense) -> Dense:
-    return np.arange(chosen.start, chosen.stop) if isinstance(chosen, slice) else chosen.ravel()
 
 
 _BY_VECTOR = "has_kind(rows, MATRIX) | has_kind(cols, MATRIX)"
@@ -78,7 +82,7 @@ def part(X: Dense, rows: Index, cols: Index) -> Dense:
 def _(X: Matrix, rows: Index, cols: Index) -> Matrix:
     if not is_sparse(X):
         return NotImplemented
-    down, across = select(rows, X.shape[0], "row"), select(cols, X.shape[1], "column")
+    down, across = select_both(X, rows, cols)
     if not isinstance(down, slice) or not isinstance(across, slice):
         chosen = X if rows is None else X[down, :]
         return settle(chosen if cols is None else chosen[:, across])
@@ -141,7 +145,7 @@ def assign_sparse(X: Matrix, value: Any, owned: bool, rows: Index, cols: Index) 
     band = select(rows, X.shape[0], "row")
     if isinstance(band, slice) and band.stop - band.start < X.shape[0]:
         return _with_rows(X, band, csr(assign_sparse(X[band, :], value, False, None, cols)))
-    down, across = map(_positions, _key(X, rows, cols))
+    down, across = map(as_positions, select_both(X, rows, cols))
     if isinstance(value, float):
         shape = len(down), len(across)
         if value != 0:
@@ -160,9 +164,7 @@ def _with_rows(X: Sparse, band: slice, new: Sparse) -> Matrix:
     starts[band] = first + new.indptr[:-1]
     if len(data) <= np.iinfo(indices.dtype).max:
         starts = starts.astype(indices.dtype)
-    made = scipy_sparse().csr_array((data, indices, starts), X.shape)
-    made.has_canonical_format = True
-    return settle(made)
+    return from_rows(X.shape, data, indices, starts)
 
 
 def _without(X: Sparse, down: Dense, across: Dense) -> Sparse:

@@ -11,7 +11,7 @@ from ...lang.errors import Fault
 from ...lang.types import Shape, size_text
 from ..registry import builtin
 from ..session import Session
-from ..shapes import Shaped, square_shape
+from ..shapes import Shaped, require_square, square_shape
 from ..sparsity import all_finite
 from ..values import Dense
 
@@ -110,13 +110,9 @@ def inv(session: Session, A: Dense) -> Dense:
     return _solve_square(session, "inv", A, np.eye(len(A), dtype=A.dtype))
 
 
-def _require_square_for_det(A: Shaped) -> None:
-    square_shape("det", A)
-
-
 @builtin(
     "det(matrix A) -> double",
-    shape=_require_square_for_det,
+    shape=lambda A: require_square("det", A),
     example="det(A)",
     gradient="""
         if (out != 0) {

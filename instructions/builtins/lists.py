@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...lang.errors import Fault, count_of, did_you_mean
+from ...lang.errors import Fault, count_of, hint_among
 from ...lang.gradients.rules import each_of
 from ...lang.types import Kind
 from ..registry import Builtin, Kernel, builtin
@@ -49,8 +49,7 @@ def _number(items: ListValue, index: Any) -> Any:
         return index
     names = items.names or ()
     if index not in names:
-        hint = did_you_mean(index, names) or f"its names are: {', '.join(names[:20]) or 'none'}"
-        raise Fault(f"the list has no element named '{index}'", hint)
+        raise Fault(f"the list has no element named '{index}'", hint_among(index, names))
     return names.index(index) + 1
 
 
@@ -155,12 +154,6 @@ for _name in ("length", "nrow"):
 _on_lists("ncol(list X) -> int", doc="Always 1.", example="ncol(L)")(lambda items: 1)
 
 
-def only_element(items: ListValue, cast: str) -> Value:
-    if len(items.items) != 1:
-        raise Fault(f"{cast} needs a list of one element, but this has {len(items.items)}")
-    return items.items[0]
-
-
 @_on_lists(
     "as.scalar(list X) -> scalar",
     aliases=("castAsScalar",),
@@ -169,7 +162,9 @@ def only_element(items: ListValue, cast: str) -> Value:
 )
 def scalar_element(session: Session, items: ListValue) -> Value:
     """The one element of a list, as a scalar."""
-    element = only_element(items, "as.scalar")
+    if len(items.items) != 1:
+        raise Fault(f"as.scalar needs a list of one element, but this has {len(items.items)}")
+    [element] = items.items
     return element if kind_of(element).within(Kind.SCALAR) else session.call("as.scalar", element)
 
 

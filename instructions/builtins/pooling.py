@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...gpu.images.specs import Pair, PoolingSpec, Quad
+from ...gpu.images.specs import PoolingSpec
 from ...lang.types import Shape
 from ..images import pooling
 from ..images.layout import checked, flat, require_batch
@@ -22,25 +22,17 @@ _PASSED = "input_shape, pool_size, stride, padding"
 _EXAMPLE = "input_shape=[12, 1, 2, 4], pool_size=[2, 2], stride=[1, 2], padding=[0, 0]"
 
 
-def _pooled_shape(
-    X: Shaped, input_shape: Quad, pool_size: Pair, stride: Pair, padding: Pair
-) -> Shape:
-    spec = _sizes(input_shape, pool_size, stride, padding)
+def _pooled_shape(X: Shaped, *geometry: Any) -> Shape:
+    spec = checked(PoolingSpec, "max", *geometry)  # Both modes have the same sizes.
     require_batch("X", X, spec.input_shape, "input_shape")
     return flat(spec.output_shape)
 
 
-def _gradient_shape(
-    X: Shaped, dout: Shaped, input_shape: Quad, pool_size: Pair, stride: Pair, padding: Pair
-) -> Shape:
-    spec = _sizes(input_shape, pool_size, stride, padding)
+def _gradient_shape(X: Shaped, dout: Shaped, *geometry: Any) -> Shape:
+    spec = checked(PoolingSpec, "max", *geometry)
     require_batch("X", X, spec.input_shape, "input_shape")
     require_batch("dout", dout, spec.output_shape, "the pooling's output")
     return X.shape
-
-
-def _sizes(*geometry: Any) -> PoolingSpec:
-    return checked(PoolingSpec, "max", *geometry)  # both modes have the same sizes
 
 
 def _pooled(session: Session, spec: PoolingSpec, X: Dense) -> Dense:
@@ -103,7 +95,7 @@ def avg_pool_backward(session: Session, X: Dense, dout: Dense, *geometry: Any) -
 
 @builtin(
     f"@at_maxima(matrix X, matrix cells, {_GEOMETRY}) -> matrix",
-    shape=_pooled_shape,
+    shape=lambda X, cells, *geometry: _pooled_shape(X, *geometry),
     fresh=True,
     gradient=f"dX = 0; dcells = max_pool_backward(X, g, {_PASSED})",
 )

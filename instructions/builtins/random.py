@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...lang.errors import Fault, did_you_mean
+from ...lang.errors import Fault, hint_among
 from ...lang.gradients.rules import FLAT, NoGradient
 from ...lang.types import Shape, cut_to_int
 from ..allocation import LONGEST_SIDE, checked_shape, filled
@@ -100,8 +100,7 @@ def value_stream(
                     f"the lambda of rand must be above 0 and at most 1e18, not {double_text(mean)}"
                 )
             return streams.Poisson(mean, of_systemds=seeded and mean < _LARGEST_JAVA_INT)
-    hint = did_you_mean(pdf, _DISTRIBUTIONS) or f"it has {', '.join(_DISTRIBUTIONS)}"
-    raise Fault(f"rand has no pdf '{pdf}'", hint)
+    raise Fault(f"rand has no pdf '{pdf}'", hint_among(pdf, _DISTRIBUTIONS))
 
 
 def _sample_shape(size: int) -> Shape:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...gpu.images.specs import Pair, Quad, ResizeSpec
+from ...gpu.images.specs import ResizeSpec
 from ...lang.types import Shape
 from ..images import resizing
 from ..images.layout import checked, flat, require_batch
@@ -18,14 +18,14 @@ _GEOMETRY = (
 )
 
 
-def _resized_shape(X: Shaped, input_shape: Quad, output_size: Pair, mode: str) -> Shape:
-    spec = checked(ResizeSpec, input_shape, output_size, mode)
+def _resized_shape(X: Shaped, *geometry: Any) -> Shape:
+    spec = checked(ResizeSpec, *geometry)
     require_batch("X", X, spec.input_shape, "input_shape")
     return flat(spec.output_shape)
 
 
-def _gradient_shape(dY: Shaped, input_shape: Quad, output_size: Pair, mode: str) -> Shape:
-    spec = checked(ResizeSpec, input_shape, output_size, mode)
+def _gradient_shape(dY: Shaped, *geometry: Any) -> Shape:
+    spec = checked(ResizeSpec, *geometry)
     require_batch("dY", dY, spec.output_shape, "the resized batch")
     return flat(spec.input_shape)
 

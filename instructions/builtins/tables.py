@@ -46,7 +46,7 @@ def _given_shape(A: Shaped, B: object, weights: object, odim1: int, odim2: int) 
 @builtin(
     f"table({_PAIRS}, matrix|double weights = 1) -> matrix",
     aliases=("ctable",),
-    shape=lambda A, B, weights: _require_paired(A, B, weights),
+    shape=_require_paired,
     fresh=True,
     example="table(g, h, x)",
     gradient=_GRADIENT,
@@ -88,7 +88,7 @@ def sized_weighted_table(
     weights: Dense | float,
     rows: int,
     cols: int,
-    emptyBlocks: bool,
+    empty_blocks: bool,
 ) -> Matrix:
     """A table of sums with the given shape. `emptyBlocks` is for Spark, and is ignored."""
     return _tabulate(session, A, B, weights, rows, cols)

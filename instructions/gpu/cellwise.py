@@ -15,9 +15,9 @@ from ...gpu.context import GPUContext
 from ...gpu.errors import NotCapturable
 from ...gpu.scalars import DeviceScalar
 from ...gpu.sparse import DeviceSparse, as_dense, cells_at
-from ..builtins.cellwise import binary_function, outer, ppred
+from ..builtins.named_operators import binary_function, outer, ppred
 from ..cell_functions import CELL_FUNCTIONS, CellFunction
-from ..registry import Kernel, builtin_table
+from ..registry import Kernel, builtin_table, import_all_builtins
 from .calling import traits
 
 
@@ -68,6 +68,7 @@ def _fold_of(name: str) -> Kernel:
     return fold
 
 
+import_all_builtins()
 for _record, _function in CELL_FUNCTIONS.items():
     _record.gpu(_kernel_of(_function, tuple(each.name for each in _record.parameters)))
 

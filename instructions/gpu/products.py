@@ -13,7 +13,7 @@ from ...gpu.context import GPUContext
 from ...gpu.copying import converted
 from ...gpu.products import product_past_zeros
 from ...gpu.sparse import DeviceSparse, as_dense, cells_at
-from ..builtins import batches, products
+from ..builtins import batches, product_parts, products
 from ..sparsity import all_finite, worth_sparse
 from ..values import is_sparse
 from .calling import Deferred, traits
@@ -93,14 +93,16 @@ def _is_finite(gpu: GPUContext, X: Any) -> bool:
     return reductions.all_finite(gpu, X.result() if type(X) is Deferred else X)
 
 
-@products.can_mask.gpu
+@product_parts.can_mask.gpu
 @traits(as_is=("W", "A", "B", "others"))
 def _(gpu: GPUContext, W: Any, A: Any, B: Any, turn_a: bool, turn_b: bool, *others: Any) -> bool:
     left, right = A.shape[:: -1 if turn_a else 1], B.shape[:: -1 if turn_b else 1]
     return (
         _is_sparse(W)
         and not (_is_sparse(A) and _is_sparse(B))
-        and products.fits_mask(W.shape, left, right, [getattr(X, "shape", (1, 1)) for X in others])
+        and product_parts.fits_mask(
+            W.shape, left, right, [getattr(X, "shape", (1, 1)) for X in others]
+        )
         and all(_is_finite(gpu, X) for X in (A, B, *others))
     )
 
@@ -109,7 +111,7 @@ def _(gpu: GPUContext, W: Any, A: Any, B: Any, turn_a: bool, turn_b: bool, *othe
 # same cells, none of them passes such a W on to the host.
 
 
-@products.masked_product.gpu
+@product_parts.masked_product.gpu
 @traits(transposed=True, sparse=True)
 def _(gpu: GPUContext, W: Any, A: Any, B: Any, transpose_a: bool, transpose_b: bool) -> Any:
     A, B = as_dense(gpu, A), as_dense(gpu, B)
@@ -117,13 +119,13 @@ def _(gpu: GPUContext, W: Any, A: Any, B: Any, transpose_a: bool, transpose_b: b
     return sparse_products.sample_product(gpu, W.pattern, A, B)
 
 
-@products.masked_cells.gpu
+@product_parts.masked_cells.gpu
 @traits(transposed=True, sparse=True)
 def _(gpu: GPUContext, W: DeviceSparse, X: Any) -> DeviceArray:
     return cells_at(gpu, W.pattern, X)
 
 
-@products.unmask.gpu
+@product_parts.unmask.gpu
 @traits(sparse=True)
 def _(gpu: GPUContext, W: DeviceSparse, cells: DeviceArray) -> DeviceSparse:
     return DeviceSparse(W.pattern, cells)

@@ -68,7 +68,7 @@ def test_types_and_cells(statements, expected):
         ('print(frame(["a", "b", "c"], rows=2, cols=2))', "3 values for 2x2 cells"),
         ('print(frame(1, rows=1, cols=1, schema="INT16"))', "'INT16' is not a type"),
         ("print(frame(1, rows=2e9, cols=2e9))", "of memory"),
-        ("print(applySchema(F, typeof(F[, 1])))", "needs a 1x4 row of types"),
+        ("print(applySchema(F, typeof(F[, 1])))", "the schema must be 1x4"),
         ('print(map(F, "x -> x", 3))', "the margin of map"),
     ],
 )

@@ -92,7 +92,7 @@ def outcome(script, settings):
 def small_matrices_count_as_large(monkeypatch):
     for name in (
         "instructions.sparsity.FEWEST_CELLS",
-        "instructions.builtins.products.FEWEST_CELLS_TO_MASK",
+        "instructions.builtins.product_parts.FEWEST_CELLS_TO_MASK",
         "lang.product_rewrites.FEWEST_CELLS_TO_MASK",
         "runtime.placement.instructions.LARGE",
         "runtime.placement.instructions.LARGE_FOR_CUPY",

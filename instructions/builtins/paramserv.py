@@ -1,4 +1,4 @@
-"""Data-parallel training."""
+"""`paramserv` and the checks of its arguments. The training is in `parameter_server`."""
 
 from __future__ import annotations
 
@@ -85,7 +85,7 @@ def paramserv(
         session,
         server.Method(upd, agg, hyperparams, batchsize, averages, averages or freq == "NBATCHES"),
         model,
-        server.shards(session, server.Shard(features, labels), scheme, k, seed),
+        server.dealt_out(session, server.Shard(features, labels), scheme, k, seed),
         epochs=epochs,
         batches_a_round={"BATCH": 1, "NBATCHES": nbatches}.get(freq),
         is_synchronous=utype != "ASP",
