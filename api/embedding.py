@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from dmlrt.instructions.values import kind_of
-from dmlrt.lang.errors import DMLError, Fault, did_you_mean, error_at
+from dmlrt.lang.errors import DMLError, Fault, did_you_mean, error_at, hint_among
 from dmlrt.lang.modules import Definition, Found
 from dmlrt.lang.types import Kind, Scalar
 from dmlrt.runtime.config import Config, settings_of
@@ -182,7 +182,7 @@ class LoadedScript:
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         known = [each for each in vars(self) if not each.startswith("_")]
-        hint = did_you_mean(name, known) or f"it has {', '.join(known) or 'none'}"
+        hint = hint_among(name, known)
         raise AttributeError(f"{vars(self).get('_file')} has no function '{name}'; {hint}")
 
 

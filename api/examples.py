@@ -6,7 +6,7 @@ import importlib.util
 from pathlib import Path
 
 from dmlrt.gpu.extras import install_advice
-from dmlrt.lang.errors import did_you_mean, error_at
+from dmlrt.lang.errors import error_at, hint_among
 from dmlrt.runtime.library import shipped_scripts
 
 
@@ -25,8 +25,7 @@ def listing() -> str:
 def example_path(name: str) -> Path:
     known = _examples()
     if name not in known:
-        hint = did_you_mean(name, known) or f"the examples are {', '.join(known)}"
-        raise error_at(None, f"there is no example '{name}'", hint)
+        raise error_at(None, f"there is no example '{name}'", hint_among(name, known))
     return known[name]
 
 

@@ -22,7 +22,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
 
-from .errors import Fault, count_of, did_you_mean
+from .errors import Fault, count_of, did_you_mean, hint_among
 from .gradients.rules import Gradient
 from .types import Kind, Type, cut_to_int
 
@@ -98,8 +98,7 @@ def bind(
                 raise Fault(f"{callee} is given '{name}' twice")
             slots[slot_of[name]] = position
         elif name is not None and not named_rest:
-            hint = did_you_mean(name, slot_of) or f"it has: {', '.join(slot_of) or 'none'}"
-            raise Fault(f"{callee} has no parameter '{name}'", hint)
+            raise Fault(f"{callee} has no parameter '{name}'", hint_among(name, slot_of))
     free = iter([slot for slot, position in enumerate(slots) if position is None])
     for position, name in enumerate(names):
         if name is None and (slot := next(free, None)) is not None:

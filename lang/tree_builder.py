@@ -7,7 +7,7 @@ from typing import Any
 from lark import Token, Transformer
 
 from . import syntax
-from .errors import did_you_mean
+from .errors import hint_among
 from .escapes import unescaped
 from .syntax import Expression, Node, Statement
 from .types import INT_MAX, Kind
@@ -81,8 +81,7 @@ class TreeBuilder(Transformer[Token, syntax.Script]):
         tables = [_DATA_TYPES, _VALUE_TYPES] if words[1:] else [_DATA_TYPES | _VALUE_TYPES]
         for word, table in zip(words, tables, strict=True):
             if word.lower() not in table:
-                hint = did_you_mean(word, table) or f"use one of {', '.join(table)}"
-                raise Malformed(Node(*_ends(word)), f"'{word}' is no type", hint)
+                raise Malformed(Node(*_ends(word)), f"'{word}' is no type", hint_among(word, table))
         kind = tables[0][words[0].lower()]
         return kind & tables[-1][words[-1].lower()] if kind == Kind.SCALAR else kind
 

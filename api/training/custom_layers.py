@@ -10,7 +10,7 @@ import re
 from collections.abc import Mapping
 
 from ..lang import syntax
-from ..lang.errors import Fault, Source, did_you_mean
+from ..lang.errors import Fault, Source, did_you_mean, hint_among
 from ..lang.modules import Definition, Found, Module, Modules
 from ..lang.types import Kind
 from ..runtime.library import Files, shipped_scripts
@@ -117,8 +117,7 @@ def custom_calls(keys: Json, shape: Shape, files: LayerFiles) -> Calls:
 
 def _function(functions: Mapping[str, Definition], keys: Json, key: str) -> Definition:
     if (name := keys[key]) not in functions:
-        hint = did_you_mean(name, functions) or f"it has {', '.join(functions) or 'none'}"
-        raise Problem((key,), f"its file has no function '{name}'", hint)
+        raise Problem((key,), f"its file has no function '{name}'", hint_among(name, functions))
     return functions[name]
 
 

@@ -11,7 +11,7 @@ import re
 from types import ModuleType
 from typing import NamedTuple
 
-from ...lang.errors import Fault, did_you_mean
+from ...lang.errors import Fault, hint_among
 from ...lang.types import Kind
 from .lines import all_blocks
 from .source import Source, extension_of
@@ -88,8 +88,7 @@ _FEATURE_LINE = re.compile(r"\s*[-+.\w]+([ \t,]+\d+:[-+.\w]+)+\s*")
 
 def format_named(name: str, path: str) -> Format:
     if name not in FORMATS:
-        hint = did_you_mean(name, FORMATS) or f"the formats are {', '.join(FORMATS)}"
-        raise Fault(f"{path}: the format {name!r} is not supported", hint)
+        raise Fault(f"{path}: the format {name!r} is not supported", hint_among(name, FORMATS))
     return FORMATS[name]
 
 

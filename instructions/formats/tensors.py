@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from ...lang.errors import Fault, did_you_mean
+from ...lang.errors import Fault, hint_among
 from ...lang.types import Kind
 from ..allocation import LONGEST_SIDE
 from ..host_memory import require_bytes
@@ -78,8 +78,7 @@ def gather(
     wanted, data_type = source.options.name, source.options.data_type
     if wanted is not None:
         if wanted not in names:
-            hint = did_you_mean(wanted, names) or f"it has {', '.join(names[:20]) or 'none'}"
-            raise source.fault(f"the file has no array '{wanted}'", hint)
+            raise source.fault(f"the file has no array '{wanted}'", hint_among(wanted, names))
         return load(wanted)
     is_list = data_type == "list" or (data_type is None and mark in (NAMED_LIST, PLAIN_LIST))
     if len(names) == 1 and not is_list:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from operator import itemgetter
 from typing import NamedTuple
 
-from ...lang.errors import Fault, did_you_mean
+from ...lang.errors import Fault, hint_among
 from . import library, operators
 from .values import CASTS, Expression, constant, converted, item_at
 
@@ -159,7 +159,7 @@ class _Parser:
             return known
         if name not in library.CLASSES:
             known_names = [*self._parameters, *sorted(library.CLASSES)]
-            hint = did_you_mean(name, known_names) or f"there are {', '.join(known_names)}"
+            hint = hint_among(name, known_names)
             raise Fault(f"'{name}' is no parameter and no supported class", hint)
         self._expect(".")
         member = self._name()

@@ -10,7 +10,7 @@ import re
 from collections.abc import Collection, Iterator
 from typing import TypeAlias
 
-from ...lang.errors import Fault, did_you_mean
+from ...lang.errors import Fault, hint_among
 
 Json: TypeAlias = "str | list[Json] | dict[str, Json]"
 
@@ -130,8 +130,7 @@ class Fields:
             raise _wrong(value, what, "an object in braces")
         for key in value:
             if key not in known:
-                hint = did_you_mean(key, known) or f"it takes {', '.join(known)}"
-                raise Fault(f"{what} has no key '{key}'", hint)
+                raise Fault(f"{what} has no key '{key}'", hint_among(key, known))
         self._fields = value
         self._what = what
 

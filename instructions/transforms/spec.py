@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from ...lang.errors import Fault, count_of, did_you_mean
+from ...lang.errors import Fault, count_of, hint_among
 from ..frame import default_names
 from .lax_json import Fields, Json, as_count, as_list, as_word, parse_object
 
@@ -138,7 +138,7 @@ class Spec:
         if found:
             return found[0]
         names = [plan.name for plan in self.plans]
-        hint = did_you_mean(name, names) or f"the columns are {', '.join(names[:20])}"
+        hint = hint_among(name, names)
         if tuple(names) == default_names(len(names)):
             hint = f"if the frame's file has a header, read it with header=TRUE; {hint}"
         if name.isdigit():
