@@ -10,6 +10,9 @@ import numpy as np
 
 from .native.policy import Policy
 
+#: As the `seed` of a builtin, it asks for `Session.next_seed`.
+NO_SEED = -1
+
 
 class Closeable(Protocol):
     def close(self) -> None: ...

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ...lang.errors import Fault, did_you_mean
 from ...lang.gradients.rules import NoGradient
 from ..registry import builtin
-from ..session import Session
+from ..session import NO_SEED, Session
 from ..values import ListValue, Matrix
 
 _CHOICES = {
@@ -80,7 +80,7 @@ def paramserv(
             data = {"val_features": val_features, "val_labels": val_labels}
             session.call_function(val, {**data, "model": model, "hyperparams": hyperparams})
 
-    seed = session.next_seed() if seed == -1 else seed
+    seed = session.next_seed() if seed == NO_SEED else seed
     return server.train(
         session,
         server.Method(upd, agg, hyperparams, batchsize, averages, averages or freq == "NBATCHES"),

@@ -11,12 +11,11 @@ from ..allocation import LONGEST_SIDE, checked_shape, filled
 from ..host_memory import require_bytes, require_matrix
 from ..random import blocks, sampling, streams
 from ..registry import builtin
-from ..session import Session
+from ..session import NO_SEED, Session
 from ..spelling import double_text
 from ..tuned import normal, uniform
 from ..values import Dense, Matrix
 
-NO_SEED = -1
 _DISTRIBUTIONS = ("uniform", "normal", "poisson", "cb_uniform", "cb_normal")
 _LARGEST_POISSON_MEAN = 1e18
 # SystemDS gives no larger Poisson count.

@@ -17,7 +17,7 @@ from ...gpu.sparse import ADD_TERM, Terms
 from ..allocation import LONGEST_SIDE, fills_sparse
 from ..builtins import construction, random, tables
 from ..random import blocks, lcg, streams
-from ..session import Session
+from ..session import NO_SEED, Session
 from . import sparse_random
 from .calling import traits
 from .terms import added_up
@@ -165,7 +165,7 @@ def _(
     is_sparse = sparse_random.pays(gpu, stream, (rows, cols), sparsity)
     if not (is_sparse or draws_on_device(rows, cols, low, high, sparsity, pdf, mean)):
         return NotImplemented
-    seed = session.next_seed() if type(seed) is int and seed == random.NO_SEED else seed
+    seed = session.next_seed() if type(seed) is int and seed == NO_SEED else seed
     if is_sparse:
         return sparse_random.uniform(gpu, (rows, cols), sparsity, low, high, operator.index(seed))
     normal, out = isinstance(stream, streams.Normal), gpu.empty((rows, cols))

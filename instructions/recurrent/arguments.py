@@ -10,8 +10,6 @@ from ...lang.types import Shape, size_text
 from ..shapes import Shaped, require_shape
 from ..values import Dense
 
-NO_SEED = -1
-
 
 class RnnCall(NamedTuple):
     """All that decides the results of `rnn`, apart from X, W and the first states."""

@@ -7,8 +7,8 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias
 
 from ...lang.errors import Fault
-from ..session import Session
-from .arguments import NO_SEED, RnnCall
+from ..session import NO_SEED, Session
+from .arguments import RnnCall
 
 _MOST_REMEMBERED = 4096
 Digests: TypeAlias = Callable[[Sequence[Any]], list[int]]

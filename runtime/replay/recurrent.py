@@ -9,10 +9,9 @@ from typing import Any
 from ...gpu.errors import NotCapturable
 from ...gpu.rnn.lengths import whole_lengths
 from ...instructions.builtins.recurrent import rnn, rnn_backward
-from ...instructions.recurrent.arguments import NO_SEED
 from ...instructions.recurrent.seeds import seed_for_replay
 from ...instructions.registry import Builtin
-from ...instructions.session import Site
+from ...instructions.session import NO_SEED, Site
 from ...lang.errors import Fault
 from .recording import Recorder
 from .stagings import check_cells, dense_operand

@@ -22,6 +22,7 @@ from ...instructions.builtins import casts, construction, indexing, random, tabl
 from ...instructions.gpu.construction import draws_on_device, table_needs_order, table_terms
 from ...instructions.registry import Builtin
 from ...instructions.selection import select
+from ...instructions.session import NO_SEED
 from ...lang.errors import DMLError, Fault
 from .recording import Recorder
 from .symbols import Symbol, Traced, is_early, value_of
@@ -155,9 +156,9 @@ def _rand(recorder: Recorder, *arguments: Traced) -> Any:
     settings, kernel = list(map(recorder.constant, settings)), random.rand.gpu_kernel
     if kernel is None or not draws_on_device(*settings):
         return NotImplemented
-    is_given = value_of(seed) != random.NO_SEED
+    is_given = value_of(seed) != NO_SEED
     if type(seed) is Symbol:
-        recorder.require("({0} != {1}) == {2}", seed, random.NO_SEED, is_given)
+        recorder.require("({0} != {1}) == {2}", seed, NO_SEED, is_given)
     if not is_given:
         seed, recorder.draws_seeds = recorder.compute(0, "s.next_seed()"), True
 

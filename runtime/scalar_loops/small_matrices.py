@@ -6,10 +6,10 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ...instructions.builtins.random import NO_SEED
 from ...instructions.fused import folds
 from ...instructions.fused.c_expressions import native_form
 from ...instructions.random.blocks import BLOCK
+from ...instructions.session import NO_SEED
 from ...instructions.shapes import broadcast
 from ...lang import ir
 from ...lang.chain_order import Order, cheapest_order

@@ -11,7 +11,7 @@ from ....instructions.builtins import random
 from ....instructions.builtins.construction import counts_exactly, sequence_steps
 from ....instructions.random.blocks import BLOCK, block_grid
 from ....instructions.registry import Builtin
-from ....instructions.session import Session
+from ....instructions.session import NO_SEED, Session
 from ....instructions.sparsity import settle, worth_sparse
 from ....instructions.values import Dense, Matrix
 from ..blocks import run_builtin
@@ -53,10 +53,10 @@ def draw(work: Work, record: Builtin, rows: int, cols: int, *arguments: Any) -> 
     if not 0 < sparsity <= 1 or not work.transfers.is_large(rows, nbytes):
         return NotImplemented
     block_grid((rows, cols))
-    stream = random.value_stream(pdf, low, high, mean, seeded=seed != random.NO_SEED)
+    stream = random.value_stream(pdf, low, high, mean, seeded=seed != NO_SEED)
     if (value := random.constant_value(stream, sparsity)) is not None:
         return work.session.call("matrix", value, rows, cols)
-    seed = work.session.next_seed() if seed == random.NO_SEED else seed
+    seed = work.session.next_seed() if seed == NO_SEED else seed
     layout = work.transfers.layout_for(rows, nbytes)
     made = work.each(_drawn, layout, Each(layout.spans), (rows, cols), stream, sparsity, seed)
     return work.matrix(layout, cols, made)
