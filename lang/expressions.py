@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections import ChainMap
 from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
@@ -191,6 +192,8 @@ class Expressions:
             return ir.Value(Type(Kind.SCALAR))
         if node.name in given:
             return ir.literal(given[node.name])
+        if node.name == "script_folder" and os.path.isabs(self.module.key):  # a file on disk
+            return ir.literal(os.path.dirname(self.module.key))
         flag = "-args" if node.name.isdigit() else f"-nvargs {node.name}=VALUE"
         hint = f"pass it with {flag}, or give it a default with ifdef(${node.name}, DEFAULT)"
         message = f"the script argument ${node.name} is not given"

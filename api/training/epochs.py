@@ -20,7 +20,7 @@ from .data.fitting import Examples
 from .declarations import Json
 from .execution import Functions, Matrices
 from .folder import BEST, LATEST, RunFolder
-from .progress import Silent, figures_text
+from .progress import Progress, figures_text
 from .recipe import Recipe
 
 _STRETCH_SECONDS = 0.25
@@ -41,7 +41,7 @@ class Loop:
         recipe: Recipe,
         functions: Functions,
         folder: RunFolder | None,
-        progress: Silent,
+        progress: Progress,
         latest: Checkpoint,
         best: Checkpoint | None,
     ) -> None:

@@ -8,14 +8,16 @@ import time
 from .declarations import Json
 
 _SECONDS_BETWEEN_LINES = 30
+_LABELS = {
+    "loss": "loss",
+    "validation_loss": "validation loss",
+    "validation_accuracy": "accuracy",
+    "validation_rmse": "rmse",
+}
 
 
 def figures_text(figures: Json) -> str:
-    names = ("loss", "validation_loss", "validation_accuracy", "validation_rmse")
-    labels = ("loss", "validation loss", "accuracy", "rmse")
-    known = (
-        (label, figures[name]) for name, label in zip(names, labels, strict=True) if name in figures
-    )
+    known = ((label, figures[name]) for name, label in _LABELS.items() if name in figures)
     return ", ".join(f"{label} {figure_text(label, value)}" for label, value in known)
 
 
@@ -25,7 +27,9 @@ def figure_text(name: str, value: float) -> str:
     return f"{value:.4f}" if 1e-3 <= abs(value) < 1e5 else f"{value:.4g}"
 
 
-class Silent:
+class Progress:
+    """By itself it shows nothing."""
+
     def say(self, line: str) -> None:
         pass
 
@@ -39,7 +43,7 @@ class Silent:
         pass
 
 
-class Lines(Silent):
+class Lines(Progress):
     def say(self, line: str) -> None:
         print(line, flush=True)
         self._spoke = time.monotonic()
@@ -52,7 +56,7 @@ class Lines(Silent):
             self.say(f"{epoch}: step {done} of {self._steps}, {_pace(loss, rows_a_second)}")
 
 
-class Bar(Silent):
+class Bar(Progress):
     def __init__(self) -> None:
         from rich import progress
 
@@ -85,7 +89,7 @@ def _pace(loss: float, rows_a_second: float) -> str:
     return f"loss {figure_text('loss', loss)}, {rows_a_second:,.0f} rows/s"
 
 
-def progress_for(wanted: bool) -> Silent:
+def progress_for(wanted: bool) -> Progress:
     if not wanted or sys.stdout is None:
-        return Silent()
+        return Progress()
     return Bar() if sys.stdout.isatty() else Lines()

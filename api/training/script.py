@@ -289,7 +289,7 @@ if (average_loss < validation_loss) {{
     ]
 
 
-def _main(recipe: Recipe, folder: str, data_file: str) -> str:
+def _main(recipe: Recipe, data_file: str) -> str:
     train = recipe.config["train"]
     judge = ['print("epoch %d: loss %.4f", epoch, loss)', "best = weights"]
     going_on = f"epoch < {train['epochs']}"
@@ -300,10 +300,7 @@ def _main(recipe: Recipe, folder: str, data_file: str) -> str:
     data = ['X = as.matrix(data["X"])', 'Y = as.matrix(data["Y"])']
     if recipe.workers == 1:
         data = ['[X, Y] = shuffled(as.matrix(data["X"]), as.matrix(data["Y"]), epoch)']
-    default = "." if "\\" in folder else folder
-    return f"""folder = ifdef($folder, {literal(default)})
-print("training on " + folder + "/{data_file}")
-data = read(folder + "/{data_file}")
+    return f"""data = read($script_folder + "/{data_file}")
 [weights, moments] = initial_state()
 best = weights
 average = weights
@@ -324,7 +321,7 @@ if (out != "") write(best, out, format="safetensors")
 """
 
 
-def training_script(recipe: Recipe, folder: str, data_file: str) -> str:
+def training_script(recipe: Recipe, data_file: str) -> str:
     preparation = recipe.preparation
     target, columns = preparation.target, [each.column for each in preparation.features]
     meaning = f"as {scaling_text(target)}"
@@ -339,7 +336,7 @@ def training_script(recipe: Recipe, folder: str, data_file: str) -> str:
     header = f"""# `dmlrt train` made this script, and trains by calling its functions.
 # Resuming writes it anew. By itself it trains from the start, and leaves the run as it is:
 #
-#   dmlrt train.dml [-nvargs folder=THE_RUN_FOLDER out=WEIGHTS.safetensors]
+#   dmlrt train.dml [-nvargs out=WEIGHTS.safetensors]
 #
 {block(about, 0)}
 {_sources(recipe.layers, *shipped)}
@@ -347,4 +344,4 @@ def training_script(recipe: Recipe, folder: str, data_file: str) -> str:
     parts = [_start, _shuffling, _steps, _outputs, _evaluation]
     if recipe.config["train"]["average"] and recipe.config["data"]["validation"]:
         parts.append(_averaging)
-    return "\n".join([header, *(part(recipe) for part in parts), _main(recipe, folder, data_file)])
+    return "\n".join([header, *(part(recipe) for part in parts), _main(recipe, data_file)])

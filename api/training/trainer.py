@@ -29,7 +29,7 @@ from .execution import rows_keep_apart, running, tried_width
 from .folder import Record, RunFolder, name_of_run
 from .model import Model, reporting_faults
 from .network import Layer, about_layer, fit_network
-from .progress import Silent, figures_text, progress_for
+from .progress import Progress, figures_text, progress_for
 from .recipe import Recipe
 from .report.page import report_page
 from .resuming import require_enough_epochs, require_same_config, require_same_data
@@ -125,7 +125,7 @@ class _Run:
         _check_training(self._recipe, self._settings.precision)
 
         home = folder.path if folder else Path()
-        text = training_script(self._recipe, home.absolute().as_posix(), names.DATA)
+        text = training_script(self._recipe, names.DATA)
         self._script = Source(str(home / names.SCRIPT), text)
         opened = running(self._script, self._settings, files, repeatably=True)
         self._functions = stack.enter_context(opened)
@@ -143,11 +143,14 @@ class _Run:
         weights, moments = map(functions.give_matrices, functions.call("initial_state"))
         return Checkpoint(weights, moments, record.run, record.config["train"]["seed"]), None
 
-    def train(self, progress: Silent) -> Model:
+    def train(self, progress: Progress) -> Model:
         if self._folder:
             self._write_start(self._folder)
         loop = Loop(self._recipe, self._functions, self._folder, progress, self._latest, self._best)
-        progress.say(self._opening())
+        if not loop.is_finished:
+            progress.say(self._opening())
+        elif not loop.stopped_early:
+            progress.say("the run is finished already; more train.epochs would let it go on")
         try:
             loop.run(*self._examples)
         except Diverged:
