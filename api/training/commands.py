@@ -7,8 +7,8 @@ import signal
 from argparse import Namespace
 from typing import Any
 
+from ..instructions.formats.catalog import format_by_extension
 from ..instructions.formats.options import Options
-from ..instructions.formats.source import extension_of
 from ..instructions.formats.writing import write_value
 from ..lang.errors import Fault
 from ..option_values import flags_of
@@ -19,7 +19,7 @@ from .data.reading import READ_OPTIONS, file_session, frame_of_columns
 from .declarations import Json, Problem, Table
 from .folder import RunFolder
 from .keys import DATA_KEYS
-from .model import load_model, reporting_faults
+from .model import load_model, predicted_columns, reporting_faults
 from .trainer import run
 
 
@@ -39,10 +39,11 @@ def predict(options: Namespace) -> int:
     with reporting_faults():
         _require_spare(options.out, options.folder, options.data)
         settings = dict(_settings(options))
-        layout = _layout({key[5:]: settings.pop(key) for key in [*settings] if key[:5] == "data."})
+        of_data = [key for key in settings if key.startswith("data.")]
+        layout = _layout({key.removeprefix("data."): settings.pop(key) for key in of_data})
         model = load_model(options.folder, Config.from_dict(settings))
-        frame = frame_of_columns(model._columns(options.data, layout))
-        format = None if extension_of(options.out) in (".tsv", ".parquet") else "csv"
+        frame = frame_of_columns(predicted_columns(model, options.data, layout))
+        format = None if format_by_extension(options.out) else "csv"
         written = Options(format=format, header=True, escape_formulas=True)
         with file_session() as session:
             write_value(frame, options.out, written, session, with_sidecar=False)

@@ -101,10 +101,10 @@ class RunFolder:
         return [*(self.path / custom_layers.FOLDER).glob(f"*-{'[0-9a-f]' * 12}.dml")]
 
     def holds_run(self) -> bool:
+        if not self.has(RECORD):
+            return False
         try:
-            return self.has(RECORD) and "written_by" in json.loads(
-                (self.path / RECORD).read_bytes()
-            )
+            return "written_by" in json.loads((self.path / RECORD).read_bytes())
         except (ValueError, TypeError):
             return self.has(LATEST)  # a damaged record, rather than another program's file
 
@@ -157,7 +157,7 @@ class RunFolder:
     def record(self) -> Record:
         path = self.path / RECORD
         if not self.has(RECORD):
-            reason = f"it has no {RECORD}" if self.path.is_dir() else "there is no such folder"
+            reason = f"it has no {RECORD}" if self.path.is_dir() else "it is not a folder"
             raise Fault(f"{self.path} holds no run: {reason}", "name the --out of dmlrt train")
         try:
             facts = json.loads(path.read_bytes())

@@ -101,7 +101,7 @@ class Model:
         For a pandas or an Arrow table that is a table of the same kind. For an array or the path of
         a file it is a structured NumPy array. The data may hold the target or not.
         """
-        columns = self._columns(data, {})
+        columns = predicted_columns(self, data, {})
         if is_table(data) and hasattr(data, "index"):
             import pandas
 
@@ -129,26 +129,28 @@ class Model:
         layers = ", ".join(layer.keys["type"] for layer in self._recipe.layers)
         return f"<dmlrt.Model of {preparation.name(preparation.target.column)!r}: {layers}>"
 
-    def _columns(self, data: Any, layout: Json) -> dict[str, Dense]:
-        preparation = self._record.preparation
-        # Another file may be laid out otherwise, but its words mean the same.
-        keys = self._record.config["data"]
-        options = {key: keys[key] for key in ("missing", "encoding", "decimal") if key in keys}
-        with reporting_faults():
-            rows = rows_of(data, options | layout, [*filter(None, preparation.names or ())])
-            rows.require_order_of_axes(keys.get("shape", ()))
-            X = preparation.encode(rows, preparation.places_in(rows), tell_unknown=True)
-            outputs = np.zeros((0, math.prod(self._recipe.layers[-1].calls.output)))
-            if len(X):
-                outputs = self._predictor.outputs(X, self._weights)
-            if not (finite := np.isfinite(outputs).all(axis=1)).all():
-                message = f"{rows.origin}: the model gives no number for row {finite.argmin() + 1}"
-                raise Fault(message, "its cells may be far beyond those that it was trained on")
-        if (classes := preparation.target.classes) is None:
-            return {PREDICTION: preparation.in_units(outputs)}
-        shares = preparation.probabilities(outputs)
-        labels = np.array(classes, object if isinstance(classes[0], str) else None)
-        by_class = zip(classes, shares.T, strict=True)
-        return {PREDICTION: labels[shares.argmax(axis=1)]} | {
-            f"probability_{label}": share for label, share in by_class
-        }
+
+def predicted_columns(model: Model, data: Any, layout: Json) -> dict[str, Dense]:
+    """`layout` has those keys of [data] that say how to read a file."""
+    preparation = model._record.preparation
+    # Another file may be laid out otherwise, but its words mean the same.
+    keys = model._record.config["data"]
+    options = {key: keys[key] for key in ("missing", "encoding", "decimal") if key in keys}
+    with reporting_faults():
+        rows = rows_of(data, options | layout, [*filter(None, preparation.names or ())])
+        rows.require_order_of_axes(keys.get("shape", ()))
+        X = preparation.encode(rows, preparation.places_in(rows), tell_unknown=True)
+        outputs = np.zeros((0, math.prod(model._recipe.layers[-1].calls.output)))
+        if len(X):
+            outputs = model._predictor.outputs(X, model._weights)
+        if not (finite := np.isfinite(outputs).all(axis=1)).all():
+            message = f"{rows.origin}: the model gives no number for row {finite.argmin() + 1}"
+            raise Fault(message, "its cells may be far beyond those that it was trained on")
+    if (classes := preparation.target.classes) is None:
+        return {PREDICTION: preparation.in_units(outputs)}
+    shares = preparation.probabilities(outputs)
+    labels = np.array(classes, object if isinstance(classes[0], str) else None)
+    by_class = zip(classes, shares.T, strict=True)
+    return {PREDICTION: labels[shares.argmax(axis=1)]} | {
+        f"probability_{label}": share for label, share in by_class
+    }

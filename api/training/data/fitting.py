@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -36,6 +37,8 @@ _MOST_CATEGORIES, _MOST_TOKENS = 1000, 100_000
 _FEW_VALUES = 20
 # Its square is still finite, with room for a sum.
 _LARGEST_NUMBER = 1e140
+# What pandas calls an index with no name in Parquet and Arrow.
+_PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 _SLIP_HELP = "correct it, or list the word in data.missing, or the column in data.categorical"
 
 
@@ -60,13 +63,11 @@ class Dataset:
         self._target = self._column(("data", "target"), self._keys["target"])
         self._categorical = self._columns("categorical")
         self._features = self._feature_columns()
-        self._has_tokens = config["model"]["layers"][0]["type"] == "embedding"
+        train, layers = config["train"], config["model"]["layers"]
+        self._has_tokens = layers[0]["type"] == "embedding"
         if not rows.frame.shape[0]:
             raise Fault(f"{rows.origin} has no rows")
-        train = config["train"]
-        self._loss = train["loss"] = train.get("loss") or self._likely_loss(
-            config["model"]["layers"]
-        )
+        self._loss = train["loss"] = train.get("loss") or self._likely_loss(layers)
         self._labels: Levels | None = None
         if self._loss in CLASS_LOSSES:
             self._labels = cells.labels(rows, self._target)
@@ -104,9 +105,12 @@ class Dataset:
         names = rows.frame.names
         if self._target in dropped:
             raise Problem(("data", "drop"), f"the target, {rows.label(self._target)}, is dropped")
-        if names[0] == "" and 0 not in dropped | self._categorical | {self._target}:
-            note(f"{rows.origin}: the first column has no name, and is left out as row labels")
-            dropped.add(0)
+        mentioned = dropped | self._categorical | {self._target}
+        for column, name in enumerate(names):
+            is_index = (column == 0 and not name) or _PANDAS_INDEX.fullmatch(name)
+            if is_index and column not in mentioned:
+                note(f"{rows.origin}: {rows.label(column)} is left out, as it only labels the rows")
+                dropped.add(column)
         kept = [each for each in range(len(names)) if each not in dropped and each != self._target]
         if not kept:
             raise Problem(("data",), f"{rows.origin} has no column to learn from, only the target")

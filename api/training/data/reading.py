@@ -7,7 +7,7 @@ import math
 import os
 import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,7 +21,7 @@ from ...instructions.frame_casts import BadCell, distinct_items
 from ...instructions.sparsity import dense
 from ...instructions.values import Dense, kind_of
 from ...lang.errors import Fault, count_of
-from ...lang.types import Kind
+from ...lang.types import INT_MAX, Kind
 from ...runtime.config import Settings
 from ...runtime.engine import Engine
 from ...runtime.library import script_from_text
@@ -74,7 +74,9 @@ def note(text: str) -> None:
 class _QuietSession(RunSession):
     """Holds its notes back, since a file may be read in a second way."""
 
-    notes: list[str]
+    def __init__(self, engine: Engine) -> None:
+        super().__init__(Program(engine, script_from_text(""), {}))
+        self.notes: list[str] = []
 
     def warn(self, text: str) -> None:
         self.notes.append(text)
@@ -83,11 +85,8 @@ class _QuietSession(RunSession):
 @contextmanager
 def file_session() -> Iterator[_QuietSession]:
     """What the readers and writers of files need: double precision, on the host."""
-    with closing(Engine(Settings())) as engine:
-        session = _QuietSession(Program(engine, script_from_text(""), {}))
-        session.notes = []
-        with closing(session):
-            yield session
+    with closing(Engine(Settings())) as engine, closing(_QuietSession(engine)) as session:
+        yield session
 
 
 def rows_of(data: Any, keys: Mapping[str, Any], names: Collection[str] = ()) -> Rows:
@@ -195,11 +194,12 @@ def frame_of_columns(columns: Mapping[str, Dense]) -> Frame:
 
 
 def _from_named_columns(data: Mapping[Any, Any]) -> Frame:
-    columns = {str(name): np.atleast_1d(np.asarray(each, object)) for name, each in data.items()}
-    shapes = {each.shape for each in columns.values()}
-    if len(shapes) != 1 or len(shapes.pop()) > 1:
-        raise Fault("the data's columns must be lists of cells, all of one length")
-    return frame_of_columns(columns)
+    with suppress(ValueError):  # NumPy refuses some nested cells
+        columns = {str(name): np.array(each, object, ndmin=1) for name, each in data.items()}
+        shapes = {each.shape for each in columns.values()}
+        if len(shapes) == 1 and len(shapes.pop()) == 1:
+            return frame_of_columns(columns)
+    raise Fault("the data's columns must be lists of cells, all of one length")
 
 
 def _from_array(array: Dense) -> Frame:
@@ -208,13 +208,21 @@ def _from_array(array: Dense) -> Frame:
 
 
 def _column(values: Dense) -> Column:
-    if values.dtype.kind in "biuf":
+    if _are_numbers(values):
         return Column.of_numbers(CellType.holding(values.dtype), values)
     cells = [None if cell is None or _is_nan(cell) else cell for cell in values.tolist()]
-    present = np.array([cell for cell in cells if cell is not None])
-    if present.ndim == 1 and present.dtype.kind in "biuf":
+    for kind in {*map(type, cells)}:
+        if issubclass(kind, list | tuple | set | dict | np.ndarray):
+            raise Fault(f"a cell of the data holds a {kind.__name__}, not a number or text")
+    if _are_numbers(present := np.array([cell for cell in cells if cell is not None])):
         return Column.of_cells(cells, CellType.holding(present.dtype))
     return Column.of_cells(None if cell is None else str(cell) for cell in cells)
+
+
+def _are_numbers(values: Dense) -> bool:
+    """Whole numbers beyond a frame's types stay exact as text."""
+    kind = values.dtype.kind
+    return kind in "bif" or (kind == "u" and int(values.max(initial=0)) <= INT_MAX)
 
 
 def _is_nan(cell: object) -> bool:

@@ -23,6 +23,9 @@ from .markup import Markup, joined, table, tag
 _MOST_LABELLED_CLASSES = 20
 _MOST_CONFUSIONS = 12
 _MOST_COLUMNS = 100
+# In any target's units it is still a number.
+_LARGEST_OUTPUT = 1e100
+_UNSOUND = "The weights have grown so large that they give no usable predictions."
 _HEAD = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -51,12 +54,13 @@ def report_page(
         f"{recipe.training_rows:,} rows. {outcome} after {count_of(latest.epoch, 'epoch')}.",
     )
     judge = _confusion if preparation.target.classes else _residuals
+    is_sound = (abs(outputs) < _LARGEST_OUTPUT).all()
     body = [
         tag("header", tag("h1", title), summary),
         _figures(recipe, latest.history, best),
         _curves(recipe, latest.history, best.epoch),
         _section("Layers", _layers(recipe.layers, best)),
-        judge(preparation, Y, outputs, rows),
+        judge(preparation, Y, outputs, rows) if is_sound else tag("p", _UNSOUND),
         tag("details", tag("summary", "Columns"), _columns(preparation)),
         tag("details", tag("summary", "Config"), tag("pre", tomli_w.dumps(config))),
     ]

@@ -126,6 +126,8 @@ def test_results_are_of_the_kind_that_came_in(run):
         (lambda t: t.to_numpy()[:, :2], "has 2 columns, but the model was trained on 5"),
         (lambda t: t.to_numpy()[0], "must have rows and columns"),
         (lambda t: {"size": [1, 2], "age": [3]}, "all of one length"),
+        (lambda t: {"size": [np.eye(2), np.ones((2, 3))]}, "lists of cells"),
+        (lambda t: {"size": [[1], [1, 2]]}, "a cell of the data holds a list"),
         (lambda t: None, "the data is a NoneType"),
     ],
 )
@@ -201,6 +203,28 @@ def test_labels_from_python_keep_their_type(labels):
 def test_training_data_that_cannot_be_used(change, says):
     with pytest.raises(dmlrt.DMLError, match=says):
         dmlrt.train(config(), change(fruit()), progress=False)
+
+
+@pytest.mark.parametrize("name", ["fruit.csv", "fruit.parquet"])
+def test_a_saved_index_is_not_learnt(tmp_path, capsys, name):
+    table = fruit().sample(50, random_state=0)
+    (table.to_csv if name.endswith("csv") else table.to_parquet)(tmp_path / name)
+    model = dmlrt.train(config(), tmp_path / name, progress=False)
+    assert "only labels the rows" in capsys.readouterr().err
+    assert len(model.predict(fruit(5))) == 5
+
+
+def test_unsigned_numbers_do_not_wrap_around(tmp_path):
+    X = np.array([[0], [2**63], [2**64 - 1]], np.uint64)
+    settings = config(data={"scale": "range", "validation": 0})
+    dmlrt.train(settings, (X, [0, 1, 0]), out=tmp_path, progress=False)
+    assert load_file(tmp_path / "data.safetensors")["X"].tolist() == [[0], [0.5], [1]]
+
+
+def test_predictions_are_not_csv_under_the_name_of_another_format(run, tmp_path, capsys):
+    fruit(5).to_csv(data := tmp_path / "new.csv", index=False)
+    assert main(["predict", str(run), str(data), "--out", str(tmp_path / "out.npy")]) == 1
+    assert "npy cannot hold a frame" in capsys.readouterr().err
 
 
 def test_a_header_over_words_is_not_learnt(tmp_path, capsys):

@@ -173,7 +173,7 @@ def test_a_custom_layer_outlives_its_files_and_a_move(tmp_path, mine, capsys):
     (tmp_path / "own").rename(tmp_path / "gone")
     run = (tmp_path / "a").rename(tmp_path / "b")
     pd.testing.assert_frame_equal(dmlrt.load_model(run).predict(fruit()), expected)
-    assert main([str(run / "train.dml"), "-nvargs", f"folder={run}"]) == 0
+    assert main([str(run / "train.dml")]) == 0
 
     saved = (run / "config.toml").read_text()
     (run / "config.toml").write_text(saved.replace("epochs = 2", "epochs = 3"))

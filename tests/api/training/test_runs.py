@@ -63,21 +63,8 @@ def test_the_command_says_how_it_goes_and_fills_the_folder(tmp_path, capsys, mon
     Path("c.toml").write_text(
         'data = { path = "fruit.csv", target = "kind" }\nmodel.layers = ["dense"]'
     )
-    assert (
-        main(
-            [
-                "train",
-                "c.toml",
-                "--out",
-                "run",
-                "--set",
-                "train.epochs=3",
-                "--set",
-                "optimize=false",
-            ]
-        )
-        == 0
-    )
+    changes = ["--set", "train.epochs=3", "--set", "optimize=false"]
+    assert main(["train", "c.toml", "--out", "run", *changes]) == 0
     said = capsys.readouterr().out
     assert "epoch 3/3: loss" in said and "\x1b" not in said
     saved = tomllib.loads(Path("run/config.toml").read_text())
@@ -96,13 +83,20 @@ def test_a_terminal_gets_a_bar(capsys, monkeypatch):
     assert "rows/s" in capsys.readouterr().out
 
 
-def test_the_script_by_itself_trains_the_same_weights(finished, tmp_path):
-    out, before = tmp_path / "weights.safetensors", contents(finished)
-    assert main([str(finished / "train.dml"), "--set=optimize=false", "-nvargs", f"out={out}"]) == 0
+def test_the_script_by_itself_trains_the_same_weights_after_a_move(tmp_path):
+    train(tmp_path / "run")
+    moved = (tmp_path / "run").rename(tmp_path / "moved")
+    out, before = tmp_path / "weights.safetensors", contents(moved)
+    assert main([str(moved / "train.dml"), "--set=optimize=false", "-nvargs", f"out={out}"]) == 0
     alone = {f"weights.{name}": matrix for name, matrix in load_file(out).items()}
-    best = matrices(finished, "best")
+    best = matrices(moved, "best")
     assert same_bits(alone, {name: best[name] for name in best if name.startswith("weights")})
-    assert contents(finished) == before
+    assert contents(moved) == before
+
+
+def test_resuming_a_finished_run_says_so(run, capsys):
+    dmlrt.train(config(LAYERS), fruit(), out=run, resume=True)
+    assert "finished already" in capsys.readouterr().out
 
 
 def test_early_stopping_keeps_the_best_epoch(tmp_path):
@@ -237,6 +231,13 @@ def test_a_loss_that_turns_nan_keeps_the_last_good_checkpoint(tmp_path):
         len(train(tmp_path, config(data=amounts, optimizer="sgd", epochs=3), resume=True).history)
         == 3
     )
+
+
+def test_weights_that_overflow_without_validation_still_get_a_report(tmp_path):
+    keys = {"batch_size": 100, "optimizer": {"type": "sgd", "lr": 1e200}}
+    with pytest.raises(dmlrt.DMLError, match="in epoch 2"):
+        train(tmp_path, config(data={"target": "price", "validation": 0}, **keys))
+    assert "no usable predictions" in (tmp_path / "report.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize(
