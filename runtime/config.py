@@ -36,6 +36,9 @@ class Config:
 
     def updated(self, settings: Mapping[str, Any]) -> Config:
         """A copy in which these settings replace the present ones."""
+        if not isinstance(settings, Mapping):
+            given = type(settings).__name__
+            raise TypeError(f"settings are a dict, not {given}; for a path use Config.from_file")
         return self._updated(settings, None)
 
     def _updated(self, settings: Mapping[str, Any], source: Source | None) -> Config:

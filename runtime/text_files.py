@@ -21,13 +21,14 @@ def decode(data: bytes) -> str:
 
 
 def read_source(path: str | os.PathLike[str]) -> Source:
+    name = os.fspath(path)  # `open` would take a number for a descriptor, and close it
     try:
-        with open(path, "rb") as file:
+        with open(name, "rb") as file:
             # Enough to let the parser refuse what is too long, however long it is.
-            return Source(os.fspath(path), decode(file.read(4 * LONGEST_SCRIPT + 4)))
+            return Source(name, decode(file.read(4 * LONGEST_SCRIPT + 4)))
     except (OSError, ValueError) as fault:
         reason = getattr(fault, "strerror", None) or fault
-        raise Fault(f"cannot read {os.fspath(path)}: {reason}", nearest_file(path)) from None
+        raise Fault(f"cannot read {name}: {reason}", nearest_file(path)) from None
 
 
 def nearest_file(path: str | os.PathLike[str]) -> str | None:

@@ -15,7 +15,7 @@ def from_text(tmp_path, text):
 def test_every_way_of_saying_it_gives_the_same_settings(tmp_path):
     nested = {"gpu": {"free": "eager", "memory_limit": 0.5, "eviction": "mru", "index": 1}}
     expected = Config.from_dict({"precision": "single", "optimize": False, **nested})
-    assert settings_of(expected).gpu == GPUSettings(1, "eager", memory_limit=0.5, eviction="mru")
+    assert settings_of(expected).gpu == GPUSettings(**nested["gpu"])
     toml = """precision = "single"\noptimize = false
     [gpu]\nfree = "eager"\nmemory_limit = "50%"\neviction = "mru"\nindex = 1"""
     xml = """<?xml version="1.0"?><root><!-- a comment -->
@@ -100,3 +100,12 @@ def test_a_file_with_something_huge_is_refused(tmp_path, text, words):
     (tmp_path / "c.toml").write_text(text)
     with pytest.raises(DMLError, match=words):
         Config.from_file(tmp_path / "c.toml")
+
+
+def test_what_is_no_dict_or_no_path_is_refused(tmp_path):
+    with pytest.raises(TypeError, match="from_file"):
+        Config.from_dict("settings.toml")
+    with open(tmp_path / "open", "w+") as file:
+        with pytest.raises(TypeError):
+            Config.from_file(file.fileno())
+        assert file.read() == ""
