@@ -39,7 +39,8 @@ def _plan(parallel: ir.Parallel, shared: _Shared, indices: Indices) -> Iterator[
             parallel.accumulators.add(shared.value)
         elif problem:
             parallel.in_order = True
-            yield from [problem] * parallel.checked
+            if parallel.checked:
+                yield problem
     elif holds_memory and shared.replaced:
         parallel.in_order = True  # there is no merging what is replaced whole
 
@@ -59,18 +60,19 @@ class _Shared:
         reaching = reachable([phi.inputs[1]], sources)
         self.replaced = not reaching <= self._versions
         self._updates = [each for each in updates if each.results[0] in reaching]
-        self._readers = [
-            each
-            for each in statements
-            if self._versions.intersection(each.operands[each in self._updates :])
-            and not isinstance(each, ir.RequireSet | ir.IsSet)
-            and not (isinstance(each, ir.Apply) and self._reads_no_cells(each))
-        ]
+        self._readers = list(filter(self._reads_cells, statements))
 
-    def _reads_no_cells(self, call: ir.Apply) -> bool:
-        """The read that goes with `X[...] +=` is judged with its write."""
-        only_adds = call.name == "[]" and call.accumulates
-        return call.name in _SIZES or (only_adds and self._versions.isdisjoint(call.operands[1:]))
+    def _reads_cells(self, statement: ir.Statement) -> bool:
+        if isinstance(statement, ir.RequireSet | ir.IsSet):
+            return False
+        operands = statement.operands
+        if isinstance(statement, ir.Apply):
+            if statement.name in _SIZES:
+                return False
+            # The read that goes with `X[...] +=` is judged with its write.
+            if statement in self._updates or (statement.name == "[]" and statement.accumulates):
+                operands = operands[1:]
+        return not self._versions.isdisjoint(operands)
 
     @property
     def is_added_to(self) -> bool:

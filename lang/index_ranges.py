@@ -42,7 +42,7 @@ class Indices:
 
     def __init__(self, loop: ir.For) -> None:
         self._loop = loop
-        self._varying: set[ir.Value] = {loop.variable, *ir.made_by(loop)}
+        self._varying = set(ir.own_values(loop))
         self._made_by: dict[ir.Value, ir.Apply] = {}
         self._known_apart: dict[tuple[ir.Value, ir.Value], bool] = {}
         self._inner: dict[Hashable, ir.For] = {}
@@ -51,14 +51,13 @@ class Indices:
             if isinstance(statement, ir.For):
                 self._inner[statement] = statement
                 self._exact[statement.variable] = Polynomial.of_symbol(statement)
-                self._varying.add(statement.variable)
             elif isinstance(statement, ir.Apply) and len(statement.results) == 1:
                 result = statement.results[0]
                 self._made_by[result] = statement
                 self._exact[result] = self._derive(statement)
                 if statement.is_pure and self._varying.isdisjoint(statement.operands):
                     continue
-            self._varying.update(ir.made_by(statement))
+            self._varying.update(ir.own_values(statement))
 
     def _polynomial(self, value: ir.Value) -> Polynomial | None:
         constant = value.type.constant

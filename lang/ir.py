@@ -15,7 +15,7 @@ from typing import NamedTuple
 from .errors import Span
 from .modules import Definition, Module
 from .signatures import Parameter, Signature
-from .types import NOTHING, Constant, Kind, Type
+from .types import NOTHING, ConstantValue, Kind, Type
 
 
 @dataclass(slots=True, eq=False)
@@ -37,7 +37,7 @@ _CONTAINERS = Kind.MATRIX | Kind.FRAME | Kind.LIST
 UNSET = Value(literal=True, maybe_unset=True)
 
 
-def literal(value: Constant) -> Value:
+def literal(value: ConstantValue) -> Value:
     return Value(Type.of_constant(value), literal=True)
 
 
@@ -163,6 +163,10 @@ class IsSet(Statement):
 class Compound(Statement):
     phis: list[Phi]
 
+    def passed_to(self, phi: Phi) -> list[Value]:
+        """The inputs of a phi that the blocks pass on, which a loop's initial value is not."""
+        return phi.inputs[1:] if isinstance(self, Loop) else phi.inputs
+
 
 @dataclass(slots=True, eq=False)
 class If(Compound):
@@ -265,6 +269,12 @@ def made_by(statement: Statement) -> list[Value]:
     return statement.results
 
 
+def own_values(statement: Statement) -> list[Value]:
+    """The same, with the variable of a `for`, which only its body sees."""
+    made = made_by(statement)
+    return [*made, statement.variable] if isinstance(statement, For) else made
+
+
 def read_by(statement: Statement) -> list[Value]:
     """The values that a statement itself reads, without those that its blocks read."""
     if not isinstance(statement, Compound):
@@ -288,16 +298,12 @@ def phi_inputs(statements: Iterable[Statement]) -> dict[Value, list[Value]]:
 
 def captured(statement: Compound) -> list[Value]:
     """The values from outside that the statement's blocks read or pass on."""
-    inside = set(made_by(statement))
-    read = [value for phi in statement.phis for value in phi.inputs[isinstance(statement, Loop) :]]
+    inside = set(own_values(statement))
+    read = [value for phi in statement.phis for value in statement.passed_to(phi)]
     if isinstance(statement, While):
         read.append(statement.condition)
-    elif isinstance(statement, For):
-        inside.add(statement.variable)
     for block in statement.blocks:
         for inner in walk(block):
             read += read_by(inner)
-            inside.update(made_by(inner))
-            if isinstance(inner, For):
-                inside.add(inner.variable)
+            inside.update(own_values(inner))
     return [value for value in dict.fromkeys(read) if value not in inside and not value.literal]

@@ -168,36 +168,35 @@ class Statements(Expressions):
             values = self.call(node.value, len(node.targets))
         else:
             values = [self.value(node.value)]
-        span, right = self.module.span(node), self.module.span(node.value)
         for target, value in zip(node.targets, values, strict=True):
-            left = self.module.span(target)
             if target.name in CONSTANTS:
-                self.complain(left, f"'{target.name}' is a constant, and cannot be assigned")
-            if target.subscripts is not None:
-                variable = left._replace(end=left.start + len(target.name))
-                whole = self.read(target.name, variable)
-                indices, names = self.indices(target.subscripts)
-                if node.accumulates:
-                    part = self.apply(left, "[]", [whole, *indices], [None, *names], [variable])
-                    self._mark_accumulating()
-                    value = self.apply(span, "+", [part, value], labels=[left, right])
-                operands = [whole, value, ir.literal(False), *indices]
-                value = self.apply(
-                    span, "[]=", operands, [None, None, "owned", *names], [variable, right]
-                )
-            elif node.accumulates:
-                value = self.apply(
-                    span, "+", [self.read(target.name, left), value], labels=[left, right]
-                )
-            elif self._marks_variables and (value.literal or value.name is not None):
-                value = self._own_value(span, value)
-            if node.accumulates:
-                self._mark_accumulating()
-            self._set(target.name, value)
+                message = f"'{target.name}' is a constant, and cannot be assigned"
+                self.complain(self.module.span(target), message)
+            self._set(target.name, self._assigned(node, target, value))
 
-    def _own_value(self, span: Span, shared: ir.Value) -> ir.Value:
-        value = self.apply(span, "@variable", [shared])
-        value.type = shared.type
+    def _assigned(self, node: syntax.Assign, target: syntax.Target, value: ir.Value) -> ir.Value:
+        """What the target's variable is to hold, once `value` has gone into it."""
+        span, left, right = map(self.module.span, (node, target, node.value))
+        if target.subscripts is not None:
+            variable = left._replace(end=left.start + len(target.name))
+            whole = self.read(target.name, variable)
+            indices, names = self.indices(target.subscripts)
+            if node.accumulates:
+                part = self.apply(left, "[]", [whole, *indices], [None, *names], [variable])
+                self._mark_accumulating()
+                value = self.apply(span, "+", [part, value], labels=[left, right])
+            operands = [whole, value, ir.literal(False), *indices]
+            value = self.apply(
+                span, "[]=", operands, [None, None, "owned", *names], [variable, right]
+            )
+        elif node.accumulates:
+            operands = [self.read(target.name, left), value]
+            value = self.apply(span, "+", operands, labels=[left, right])
+        elif self._marks_variables and (value.literal or value.name is not None):
+            shared, value = value, self.apply(span, "@variable", [value])
+            value.type = shared.type
+        if node.accumulates:
+            self._mark_accumulating()
         return value
 
     def _mark_accumulating(self) -> None:

@@ -6,7 +6,7 @@ from enum import IntFlag
 from typing import Any, NamedTuple, TypeAlias
 
 Scalar: TypeAlias = int | float | bool | str
-Constant: TypeAlias = Scalar | tuple[Scalar, ...]
+ConstantValue: TypeAlias = Scalar | tuple[Scalar, ...]
 Shape: TypeAlias = tuple[int, int]
 
 INT_MIN, INT_MAX = -(2**63), 2**63 - 1
@@ -72,10 +72,10 @@ class Type(NamedTuple):
 
     kind: Kind
     shape: Shape | None = None
-    constant: Constant | None = None
+    constant: ConstantValue | None = None
 
     @staticmethod
-    def of_constant(value: Constant) -> Type:
+    def of_constant(value: ConstantValue) -> Type:
         kind = Kind.BRACKETS if type(value) is tuple else SCALAR_KINDS[type(value)]
         return Type(kind, None, value)
 

@@ -109,13 +109,8 @@ class Program:
         self.once("functions", lambda: self._link(self.compiler.functions_only(), ()))
 
     def call(self, callee: Definition | str, names: Sequence[str | None], count: int) -> Entry:
-        key = "call", callee, count, *names
-        return self.once(
-            key,
-            lambda: self._link(
-                self.compiler.call(callee, names, count), ("call", callee, tuple(names), count)
-            ),
-        )
+        key = "call", callee, tuple(names), count
+        return self.once(key, lambda: self._link(self.compiler.call(callee, names, count), key))
 
     def entries(self) -> list[tuple[Entry, tuple[Any, ...]]]:
         """Those that scripts run from, each with the method and the arguments that made it."""
@@ -193,18 +188,12 @@ class Program:
             )
         callee = self._resolve(site.module, name)
         names = site.names
-        if (
-            len(operands) == 1
-            and isinstance(operands[0], ListValue)
-            and not _takes_one_list(callee)
-        ):
-            names = operands[0].names or (None,) * len(operands[0].items)
-            operands = operands[0].items
-        declared = (
-            [each.name for each in callee.node.results]
-            if isinstance(callee, Definition)
-            else ["result"]
-        )
+        match operands:
+            case [ListValue() as arguments] if not _takes_one_list(callee):
+                names, operands = arguments.names or (None,) * len(arguments.items), arguments.items
+        declared = ["result"]
+        if isinstance(callee, Definition):
+            declared = [each.name for each in callee.node.results]
         count = len(declared) if site.gives_list else len(site.results)
         entry = self.call(callee, names, count)
         outcome = entry.python(session, *operands)
@@ -217,9 +206,7 @@ class Program:
 
     def evaluate_for_kernel(self, session: RunSession, name: str, argument: Value) -> Value:
         entry = self.call(self._resolve(self.compiler.modules.main, name), (None,), 1)
-        outcome = entry.python(session, argument)
-        result = drive(outcome) if entry.deep else outcome
-        return session.on_host(result)
+        return session.on_host(entry.run(session, [argument])[0])
 
     def call_for_kernel(
         self, session: RunSession, name: str, offered: Mapping[str, Value]
@@ -247,6 +234,5 @@ def _run_quietly(entry: Entry, session: RunSession, inputs: Sequence[Value]) -> 
 
 
 def _takes_one_list(callee: Definition | str) -> bool:
-    return isinstance(callee, Definition) and [each.accepts for each in callee.parameters] == [
-        Kind.LIST
-    ]
+    parameters = callee.parameters if isinstance(callee, Definition) else []
+    return [each.accepts for each in parameters] == [Kind.LIST]

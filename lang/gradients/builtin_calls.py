@@ -34,7 +34,9 @@ class BuiltinCall:
         self._smooth: list[str] = []
         for slot, at in enumerate(form.slots):
             parameter = signature.parameter_at(slot)
-            name = parameter.name + str(slot - len(signature.parameters) + 2) * parameter.variadic
+            name = parameter.name
+            if parameter.variadic:  # the last parameter, whose arguments are numbered from 1
+                name += str(slot - len(signature.parameters) + 2)
             if at is not None:
                 self._arguments[name] = call.operands[at]
                 if parameter.name not in flat_parameters(signature):

@@ -89,7 +89,7 @@ def statements_before(path: Sequence[Place]) -> list[ir.Statement]:
     earlier: list[ir.Statement] = []
     for block, statement in path:
         at = block.statements.index(statement)
-        earlier += block.statements[: at + isinstance(statement, ir.Loop)]
+        earlier += block.statements[: at + 1 if isinstance(statement, ir.Loop) else at]
     return earlier
 
 

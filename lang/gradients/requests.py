@@ -8,6 +8,7 @@ from typing import cast
 from .. import ir
 from ..errors import Diagnostic, error_at
 from ..expressions import Environment
+from ..graphs import reachable
 from ..types import Kind
 from .emitter import Emitter
 from .flow import Flow, History, Place, statements_before
@@ -143,13 +144,9 @@ class Request:
 
     def _merged_into(self, variable: ir.Value) -> set[ir.Value]:
         """The values that may be this one, from either arm of a branch or from a loop's body."""
-        merged, pending = {variable}, [variable]
-        while pending:
-            if phi := self._phi_of(pending.pop()):
-                inputs = phi.inputs[isinstance(self._makers[phi.value], ir.Loop) :]
-                pending += set(inputs) - merged
-                merged.update(inputs)
-        return merged - {variable}
+        compounds = (each for each in ir.walk(self._function.body) if isinstance(each, ir.Compound))
+        inputs = {phi.value: each.passed_to(phi) for each in compounds for phi in each.phis}
+        return reachable([variable], inputs) - {variable}
 
     def _warn(self, message: str, help: str) -> None:
         """Both in a check of the script and when it runs."""
@@ -191,8 +188,10 @@ class Request:
         ]
 
     def _put_on_path(self, statement: ir.Statement, meeting: ir.Compound, side: int) -> None:
-        if isinstance(meeting, ir.Loop) and side == 0:
+        if not isinstance(meeting, ir.Loop):
+            meeting.blocks[side].statements.append(statement)
+        elif side == 1:
+            meeting.body.statements.append(statement)
+        else:
             block = next(b for b in ir.blocks_of(self._function) if meeting in b.statements)
             Place(block, meeting).replace_with([statement, meeting])
-        else:
-            meeting.blocks[side - 2].statements.append(statement)

@@ -240,12 +240,10 @@ class Reversal:
 
 def _record_rounds(loop: ir.Loop, backward: BackwardBlock, record: ir.Value) -> ir.Value:
     """Make the loop write a tape, of which `backward` reads one record a round."""
-    own = ir.made_by(loop)
     if isinstance(loop, ir.For):
-        own.append(loop.variable)
         loop.parallel = None  # a tape is written in order
     tape = ir.Value(record.type)
-    longer = backward.take_from_record(loop.body, own, record, tape)
+    longer = backward.take_from_record(loop.body, ir.own_values(loop), record, tape)
     loop.phis.append(ir.Phi(tape, [ir.literal(_NO_RECORD), longer]))
     return tape
 

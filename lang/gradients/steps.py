@@ -56,7 +56,7 @@ def mark_steps(function: ir.Function, environment: Environment) -> None:
         place_of = {value: place for place in later for value in place.statement.results}
         for variable, gradient in zip(grad.operands[1:], grad.results, strict=False):
             for value in flow.after([variable]) & flow.after([gradient]):
-                if value in place_of and value.name == variable.name is not None:
+                if value in place_of and value.name and value.name == variable.name:
                     steps[value] = place_of[value], variable
     for value, (place, old) in steps.items():
         statement, unmarked = place.statement, ir.Value(value.type, value.name)

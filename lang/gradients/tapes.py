@@ -42,7 +42,7 @@ def _reports(statement: ir.Statement) -> bool:
     return any(call.name in ("stop", "@warn") for call in calls)
 
 
-def made_in(block: ir.Block) -> set[ir.Value]:
+def _made_in(block: ir.Block) -> set[ir.Value]:
     return set().union(*map(ir.made_by, block.statements))
 
 
@@ -61,9 +61,10 @@ class BackwardBlock:
     def take_from_arm(self, branch: ir.If, side: int) -> None:
         """Read the values of a forward arm from phis of its branch."""
         stand_ins = {}
-        for value in self._reads_of(made_in(branch.blocks[side])):
+        for value in self._reads_of(_made_in(branch.blocks[side])):
             stand_ins[value] = ir.Value(value.type, value.name, maybe_unset=True)
-            branch.phis.append(ir.Phi(stand_ins[value], [value, ir.UNSET][:: -1 if side else 1]))
+            inputs = [ir.UNSET, value] if side else [value, ir.UNSET]
+            branch.phis.append(ir.Phi(stand_ins[value], inputs))
         self._substitute(stand_ins)
 
     def take_from_record(
@@ -72,7 +73,7 @@ class BackwardBlock:
         """Read the values of a forward block, and its `own`, from a record. Gives the record that
         the forward block now ends by making, which begins with the fields `first`."""
         emitter, block = self._emitter, self._function.body
-        values = self._reads_of({*own, *made_in(forward)})
+        values = self._reads_of({*own, *_made_in(forward)})
         cells_read = {*self.ends}.union(*map(_cells_read_by, ir.walk(block)))
         with emitter.inside(forward):
             kept = [

@@ -107,7 +107,7 @@ class _Motion:
     ) -> list[ir.Statement]:
         """What is worth moving out of a block that each round runs. Harmless is what may run for
         nothing: arithmetic on scalars that cannot fail."""
-        varying = {*ir.made_by(loop), *([loop.variable] if isinstance(loop, ir.For) else [])}
+        varying = set(ir.own_values(loop))
         candidates, is_quiet = [], True
         for statement in block.statements:
             if is_pure(statement) and varying.isdisjoint(statement.operands):
@@ -119,8 +119,8 @@ class _Motion:
                     candidates.append(statement)
                     continue
             varying.update(ir.made_by(statement))
-            is_quiet = is_quiet and not leaves_trace(statement)
-            is_quiet &= not isinstance(statement, ir.RequireSet)
+            if is_quiet and (leaves_trace(statement) or isinstance(statement, ir.RequireSet)):
+                is_quiet = False
         return self._worth_moving(loop, candidates) if candidates else []
 
     def _worth_moving(self, loop: ir.Loop, moving: list[ir.Statement]) -> list[ir.Statement]:
@@ -134,14 +134,14 @@ class _Motion:
             staying: set[ir.Value] = set()
             for statement in reversed(moving):
                 kept = [each for each in statement.results if not moved.issuperset(readers[each])]
-                large = sum(not self._sizes.is_slight(each) for each in kept)
-                large *= not isinstance(statement, ir.Fit)  # it gives the matrix that it is given
+                new = [] if isinstance(statement, ir.Fit) else kept  # it gives what it is given
+                large = sum(not self._sizes.is_slight(each) for each in new)
                 is_range = any(each.type.kind == Kind.BRACKETS for each in kept)
                 if (
                     is_range
                     or (kept and _is_better_fused(statement, readers, moved))
                     or written.intersection(kept)
-                    or large > room * (not is_cheap(statement))
+                    or large > (0 if is_cheap(statement) else room)
                 ):
                     moved.remove(statement)
                     staying.update(statement.results)
