@@ -7,11 +7,13 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Mapping
 
 from ..lang.errors import DMLError, error_at
 
 # About 150 MB, which a browser still opens.
 _MOST_EVENTS = 10**6
+_OPENING = '[{"name": "process_name", "ph": "M", "pid": 1, "args": {"name": "dmlrt"}}'
 
 
 class TraceFile:
@@ -34,16 +36,20 @@ class TraceFile:
         if self._count > _MOST_EVENTS or self._file.closed:
             return
         first, last = (round((each - self._start) * 1e9) for each in (start, end))
-        event = {
-            "name": name,
-            "cat": category,
-            "ph": "X",
-            "pid": 1,
-            "tid": self._threads.setdefault(threading.get_ident(), len(self._threads) + 1),
-            "ts": first / 1e3,
-            "dur": (last - first) / 1e3,
-            "args": {"line": detail},
-        }
+        event = {"name": name, "cat": category, "ph": "X", "pid": 1, "tid": self._thread()}
+        times = {"ts": first / 1e3, "dur": (last - first) / 1e3}
+        self._write(event | times | {"args": {"line": detail}})
+
+    def _thread(self) -> int:
+        """The number of the present thread, which is named in the trace at its first event."""
+        identity = threading.get_ident()
+        if identity not in self._threads:
+            number = self._threads[identity] = len(self._threads) + 1
+            named = {"name": threading.current_thread().name}
+            self._write({"name": "thread_name", "ph": "M", "pid": 1, "tid": number, "args": named})
+        return self._threads[identity]
+
+    def _write(self, event: Mapping[str, object]) -> None:
         self._file.write(f",\n{json.dumps(event)}")
 
     def close(self) -> None:
@@ -51,9 +57,6 @@ class TraceFile:
             self._file.write("\n]\n")
         if self._count > _MOST_EVENTS:
             print(f"note: the trace has only the first {_MOST_EVENTS:,} events", file=sys.stderr)
-
-
-_OPENING = '[{"name": "process_name", "ph": "M", "pid": 1, "args": {"name": "dmlrt"}}'
 
 
 def _may_be_replaced(path: str) -> bool:

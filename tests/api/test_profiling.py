@@ -36,6 +36,7 @@ def test_the_events_of_each_thread_nest(tmp_path, capsys):
         "<script>:2"
     ] * 3
     assert len({each["tid"] for each in events}) > 1
+    assert '"args": {"name": "MainThread"}' in (tmp_path / "t.json").read_text()
     lines = [each for each in events if each["cat"] == "line"]
     for event in events:
         start, end = event["ts"] + 1e-4, event["ts"] + event["dur"] - 1e-4
