@@ -4,7 +4,8 @@
     >>> dmlrt.run("s = sum(X)", inputs={"X": numpy.ones((2, 3))}, outputs=["s"])
     {'s': 6.0}
 
-The names below and those of `dmlrt.gpu.__all__` are public. All other modules are internal.
+What `__all__` names, here and in `dmlrt.gpu` and `dmlrt.sklearn`, is public.
+All else is internal.
 """
 
 from importlib import import_module

@@ -1,6 +1,7 @@
 """The `%%dml` magic, in a process of its own, since IPython changes much global state."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -33,6 +34,17 @@ def test_the_example_notebook(tmp_path):
     assert all(succeeded), shown
     assert float(shown[-2]) > 0.97
     assert json.loads(shown[-1].partition(":")[2]) == pytest.approx([2, -1, 0], abs=0.2)
+
+
+def test_the_cell_in_the_manual(tmp_path):
+    [cell] = re.findall(
+        r"(?s)\n(%%dml .*?)```", (ROOT / "docs" / "embedding.md").read_text("utf-8")
+    )
+    start = "%load_ext dmlrt\nimport numpy as np\nX, y = np.eye(2), np.ones(2)"
+    assert run_cells([start, cell, "print(w.sum())"], tmp_path)[1:] == [
+        [True, "0.0\n"],
+        [True, "2.0\n"],
+    ]
 
 
 def test_variables_settings_and_errors(tmp_path):
