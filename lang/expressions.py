@@ -9,9 +9,10 @@ from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
 
 from . import ir, syntax
-from .errors import Diagnostic, Fault, Span, count_of, did_you_mean, error_at
+from .errors import Diagnostic, Fault, Span, did_you_mean, error_at
+from .forms import find_forms, require_results
 from .modules import Definition, Module, Modules
-from .signatures import Builtins, Signature, WrongCount, bind
+from .signatures import Builtins, WrongCount, bind
 from .types import Kind, Scalar, Type
 
 DEEPEST_EXPRESSION = 128
@@ -52,32 +53,6 @@ class Environment:
         names = names or blanks
         forms = self.forms(name, names, len(results))
         return ir.Apply(span, operands, results, name, names, forms, labels=labels or blanks)
-
-
-def find_forms(
-    signatures: Sequence[Signature], name: str, names: Sequence[str | None], results: int
-) -> list[ir.Form]:
-    """The forms of a builtin that take arguments so named and give enough results."""
-    forms, faults = [], []
-    for signature in signatures:
-        try:
-            if signature.refusal:
-                raise Fault(f"dmlrt does not support {name}", signature.refusal)
-            slots = signature.bind(names)
-            _require_results(name, len(signature.results), results)
-            forms.append(ir.Form(signature, tuple(slots)))
-        except Fault as fault:
-            unknown = set(names) - {None, *(each.name for each in signature.parameters)}
-            faults.append(((len(unknown), abs(len(signature.parameters) - len(names))), fault))
-    if not forms:
-        raise min(faults, key=lambda each: each[0])[1]  # that of the form that comes nearest
-    return forms
-
-
-def _require_results(callee: str, given: int, taken: int) -> None:
-    if taken > given:
-        has = count_of(given, "result") if given else "no result"
-        raise Fault(f"{callee} gives {has}, but the call takes {taken}")
 
 
 def _names_variables(node: syntax.Expression) -> bool:
@@ -215,7 +190,7 @@ class Expressions:
         try:
             local = self.environment.modules.local(self.module, node.name)
             if local is None and node.name in ("ifdef", "exists"):
-                _require_results(node.name, 1, count)
+                require_results(node.name, 1, count)
                 return [self._ifdef(node) if node.name == "ifdef" else self._exists(node)][:count]
             if local is None and node.name == "grad":
                 return self._grad(node, count)
@@ -269,7 +244,7 @@ class Expressions:
         results = [ir.Value() for _ in range(count)]
         statement: ir.Statement
         if isinstance(callee, Definition):
-            _require_results(callee.name, len(callee.node.results), count)
+            require_results(callee.name, len(callee.node.results), count)
             if callee.node.body is None:
                 raise Fault(f"{callee.name} is implemented in Java, which dmlrt does not run")
             slots = bind(callee.name, callee.parameters, names)
@@ -279,7 +254,7 @@ class Expressions:
             )
             statement = ir.Call(span, arguments, results, callee, labels=labels)
         elif callee in ("eval", "evalList"):
-            _require_results(callee, 1, count)
+            require_results(callee, 1, count)
             if not operands:
                 raise Fault(f"{callee} needs the name of a function")
             statement = ir.Eval(span, operands, results, self.module, names[1:], callee != "eval")
@@ -314,7 +289,7 @@ class Expressions:
         variables = node.arguments[1:]
         if not variables or any(node.names):
             raise Fault("grad takes a loss and then variables, as in grad(loss, W, b)")
-        _require_results("grad", len(variables), count)
+        require_results("grad", len(variables), count)
         for each in variables:
             if not _names_variables(each):
                 raise Fault(

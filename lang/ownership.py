@@ -17,7 +17,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from . import ir
-from .checker import possible_forms
+from .forms import forms_of
 from .graphs import reachable
 from .types import Kind
 
@@ -50,9 +50,8 @@ class Ownership:
         """Whether the statement's matrices share memory with nothing."""
         if not isinstance(statement, ir.Apply):
             return False
-        forms, _ = possible_forms(statement.forms, [each.type.kind for each in statement.operands])
-        gives_matrix = [form for form in forms if form.signature.results[0].overlaps(Kind.MATRIX)]
-        return all(form.signature.fresh for form in gives_matrix)
+        signatures = (form.signature for form in forms_of(statement))
+        return all(each.fresh for each in signatures if each.results[0].overlaps(Kind.MATRIX))
 
     def exposed_by(self, statement: ir.Statement) -> list[ir.Value]:
         """The tracked operands that live on, and whose memory the results may share."""

@@ -11,9 +11,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeGuard
 
 from . import ir
-from .checker import result_types
 from .errors import Fault, Span
 from .expressions import Environment
+from .forms import result_types
 from .types import Kind, Type
 
 

@@ -9,9 +9,9 @@ from typing import Any
 from ..instructions.scalar_maths import to_int
 from ..instructions.spelling import scalar_text
 from ..instructions.values import Value, kind_of
-from ..lang.checker import BOUND, convertible, not_a_number, wrong_kind, wrong_result
 from ..lang.errors import Fault
 from ..lang.ir import Statement
+from ..lang.misfits import BOUND, convertible, not_a_number, wrong_kind, wrong_result
 from ..lang.types import INT_MAX, Kind
 
 DEEPEST_CALL = 50_000

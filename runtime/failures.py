@@ -16,8 +16,8 @@ from typing import NamedTuple, cast
 from ..gpu.errors import GPUError
 from ..instructions.values import Value, type_of
 from ..lang import ir
-from ..lang.checker import operand_notes
 from ..lang.errors import Diagnostic, DMLError, Fault, Span, error_at
+from ..lang.misfits import operand_notes
 from .calls import FailedAt
 from .codegen.functions import Generated
 from .control import Cancelled, Stopped

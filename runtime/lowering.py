@@ -13,8 +13,8 @@ from ..instructions.registry import Builtin, builtin_table, context_of
 from ..instructions.session import Session, Site
 from ..instructions.values import kind_of
 from ..lang import ir
-from ..lang.checker import no_form_fits, possible_forms
-from ..lang.expressions import find_forms
+from ..lang.forms import find_forms, possible_forms
+from ..lang.misfits import no_form_fits
 from ..lang.signatures import CONVERTERS, Parameter
 from ..lang.types import Kind, Type
 from .host_kernels import Instruction, on_host

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from .. import ir
 from ..chain_order import Order, cheapest_order
-from ..checker import possible_forms
 from ..errors import Fault
+from ..forms import possible_forms
 from ..signatures import Builtins, Signature
 from ..types import FEWEST_CELLS_TO_MASK, SCALAR_KINDS, Kind, Scalar, Shape
 from .groups import Form, Role

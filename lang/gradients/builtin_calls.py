@@ -8,8 +8,8 @@ from functools import partial
 from typing import NamedTuple
 
 from .. import ir
-from ..checker import shown_name
 from ..errors import Fault
+from ..misfits import shown_name
 from ..types import Kind, Type
 from .emitter import Emitter
 from .rules import FLAT, NOT_NUMBERS, NoGradient, Prepared, flat_parameters, gradient_of

@@ -8,9 +8,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from .. import ir, syntax
-from ..checker import arm_taken, result_types
+from ..checker import arm_taken
 from ..errors import Fault, Source, Span
 from ..expressions import Environment
+from ..forms import result_types
 from ..modules import Definition, Module
 from ..parser import parse
 from ..statements import Statements

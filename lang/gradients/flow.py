@@ -6,14 +6,10 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from .. import ir
-from ..checker import possible_forms
+from ..forms import forms_of
 from ..graphs import inverted, reachable
 from ..types import Kind
 from .rules import DISCRETE, flat_parameters
-
-
-def forms_of(call: ir.Apply) -> list[ir.Form]:
-    return possible_forms(call.forms, [operand.type.kind for operand in call.operands])[0]
 
 
 def smooth_operands(statement: ir.Statement, *, through_steps: bool = False) -> list[ir.Value]:

@@ -15,13 +15,14 @@ from .. import ir, syntax
 from ..checker import check
 from ..errors import DMLError, Fault
 from ..expressions import Environment, Expressions
+from ..forms import forms_of
 from ..modules import Definition
 from ..optimiser.editing import copy_of
 from ..optimiser.inlining import Depth, depth_of, inlined_body, results_required
 from ..types import Kind, Type
 from .builtin_calls import BuiltinCall
 from .emitter import Emitter
-from .flow import Flow, History, Place, forms_of, paths
+from .flow import Flow, History, Place, paths
 from .reversal import Passes, Reversal
 from .tapes import BackwardBlock
 

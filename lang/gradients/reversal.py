@@ -13,11 +13,12 @@ from typing import NamedTuple, TypeAlias
 from .. import ir
 from ..checker import arm_taken
 from ..errors import Diagnostic, DMLError, Fault
+from ..forms import forms_of
 from ..modules import Definition
 from ..types import Kind, Type
 from .builtin_calls import BuiltinCall
 from .emitter import Emitter
-from .flow import History, forms_of, smooth_operands
+from .flow import History, smooth_operands
 from .rules import NOT_NUMBERS, gradient_of
 from .tapes import BackwardBlock, field
 

@@ -8,16 +8,16 @@ from functools import partial
 from .. import ir
 from ..expressions import Environment
 from ..modules import Definition
-from ..product_rewrites import PRODUCT_REWRITES, fold_transposes
 from ..rewrites import apply_rewrite
 from .algebra import IDENTITIES
 from .cells import unbox_cells
-from .common import share_common_values
 from .dead_code import remove_dead_code
 from .editing import copy_of
 from .folding import fold, infer_and_fold
 from .inlining import Inliner
 from .invariants import hoist_invariants
+from .products import PRODUCT_REWRITES, fold_transposes
+from .sharing import share_common_values
 
 Pass = Callable[[ir.Function, Environment], None]
 

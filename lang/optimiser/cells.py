@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter
 
 from .. import ir
-from ..checker import result_types
 from ..expressions import Environment
+from ..forms import result_types
 from ..types import WHOLE_RANGE, Kind, Type
 from .editing import Substitution
 from .effects import name_of

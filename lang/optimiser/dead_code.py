@@ -11,8 +11,9 @@ from collections.abc import Container
 
 from .. import ir
 from ..expressions import Environment
+from ..forms import only_form
 from ..types import Kind, Type
-from .effects import Risk, only_form, risk_of
+from .effects import Risk, risk_of
 
 _SIZES = Type(Kind.BRACKETS)
 

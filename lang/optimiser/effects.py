@@ -5,7 +5,7 @@ from __future__ import annotations
 from enum import Enum
 
 from .. import ir
-from ..checker import possible_forms
+from ..forms import only_form
 from ..types import Kind
 
 ROW_AGGREGATES = ("rowSums", "rowMeans", "rowMins", "rowMaxs", "rowVars", "rowSds", "rowProds")
@@ -58,12 +58,6 @@ def name_of(statement: ir.Statement) -> str:
 
 def is_cellwise(statement: ir.Statement) -> bool:
     return isinstance(statement, ir.Apply) and statement.is_cellwise
-
-
-def only_form(statement: ir.Apply) -> ir.Form | None:
-    """The form that is called, if the operands' kinds settle that."""
-    forms, certain = possible_forms(statement.forms, [v.type.kind for v in statement.operands])
-    return forms[0] if certain and len(forms) == 1 else None
 
 
 def risk_of(statement: ir.Statement) -> Risk:

@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections import defaultdict
 
 from .. import ir
-from ..checker import result_types
 from ..errors import Fault
 from ..expressions import Environment
+from ..forms import result_types
 from ..types import Kind
 from .costs import Sizes, assigned_into, is_cheap, is_free_in_pass
 from .editing import Copier

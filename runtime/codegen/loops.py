@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...lang import ir
-from ...lang.checker import CONDITION
+from ...lang.misfits import CONDITION
 from ...lang.types import Kind
 from .. import calls
 from ..parfor import Parfor, run_parfor

@@ -16,9 +16,8 @@ from ...instructions.registry import Builtin, builtin_table, context_of
 from ...instructions.session import Site
 from ...instructions.values import ListValue, Value, kind_of
 from ...lang import ir
-from ...lang.checker import possible_forms
 from ...lang.errors import Fault
-from ...lang.expressions import find_forms
+from ...lang.forms import find_forms, possible_forms
 from ...lang.signatures import Parameter
 from ...lang.types import Kind
 from ..host_kernels import Instruction, on_host, with_context

@@ -12,9 +12,9 @@ from ...gpu.errors import NotCapturable
 from ...instructions.session import Site
 from ...instructions.values import kind_of, type_of
 from ...lang import ir
-from ...lang.checker import CONDITION, operand_notes
 from ...lang.errors import Caller, DMLError, Fault, Span, error_at
 from ...lang.fusion.regions import Region, chooses_mask, split_into_regions
+from ...lang.misfits import CONDITION, operand_notes
 from ...lang.types import Kind, Type
 from .. import calls
 from .builtins import Builtins

@@ -14,9 +14,10 @@ from ...instructions.shapes import broadcast
 from ...lang import ir
 from ...lang.chain_order import Order, cheapest_order
 from ...lang.errors import Fault
+from ...lang.forms import only_form
 from ...lang.fusion.groups import Role
 from ...lang.fusion.regions import AGGREGATES
-from ...lang.optimiser.effects import name_of, only_form
+from ...lang.optimiser.effects import name_of
 from ...lang.types import WHOLE_RANGE, Kind, Shape
 from .eligibility import SIZES
 from .formulas import DOUBLE, INT, NAMES, as_kind

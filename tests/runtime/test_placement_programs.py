@@ -93,7 +93,7 @@ def small_matrices_count_as_large(monkeypatch):
     for name in (
         "instructions.sparsity.FEWEST_CELLS",
         "instructions.builtins.product_parts.FEWEST_CELLS_TO_MASK",
-        "lang.product_rewrites.FEWEST_CELLS_TO_MASK",
+        "lang.optimiser.products.FEWEST_CELLS_TO_MASK",
         "runtime.placement.instructions.LARGE",
         "runtime.placement.instructions.LARGE_FOR_CUPY",
         "runtime.placement.instructions.LARGE_FOR_MULTIPLYING",

@@ -4,8 +4,8 @@ import contextlib
 from unittest import mock
 
 from dmlrt.lang import compiler, ir
-from dmlrt.lang.checker import result_types
 from dmlrt.lang.errors import Fault
+from dmlrt.lang.forms import result_types
 from dmlrt.lang.optimiser import Optimiser
 
 

@@ -1,13 +1,13 @@
 """Guards of the optimiser, broken on purpose, to show that the random programs would notice."""
 
-from dmlrt.lang import ir, product_rewrites
-from dmlrt.lang.optimiser import common, dead_code, effects, folding, invariants
+from dmlrt.lang import ir
+from dmlrt.lang.optimiser import dead_code, effects, folding, invariants, products, sharing
 from dmlrt.lang.ownership import Ownership
 
 
-def _key_by_equality(sharing, statement, key=common._Sharing._key):
+def _key_by_equality(self, statement, key=sharing._Sharing._key):
     """Takes 2 for 2.0, and 0.5 for 0."""
-    found = key(sharing, statement)
+    found = key(self, statement)
     return found and tuple(part.partition(".")[0] if type(part) is str else part for part in found)
 
 
@@ -35,8 +35,8 @@ SABOTAGE = {
     "hoist from loops that never run": (invariants._Motion, "_first_test", _always_runs, 217),
     "hoist ahead of prints": (invariants, "leaves_trace", lambda _: False, 44),
     "drop dead code that fails": (dead_code, "risk_of", _never_fails, 11),
-    "confuse constants": (common._Sharing, "_key", _key_by_equality, 114),
+    "confuse constants": (sharing._Sharing, "_key", _key_by_equality, 114),
     "skip conversions": (folding._Folder, "_fit", _drop_conversion, 69),
-    "mask sums": (product_rewrites, "_mask_of", _any_operand_masks, 108),
+    "mask sums": (products, "_mask_of", _any_operand_masks, 108),
     "write to shared memory": (Ownership, "exposed_by", lambda *_: [], 36),
 }

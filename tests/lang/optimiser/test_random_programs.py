@@ -6,7 +6,7 @@ from unittest import mock
 import pytest
 
 from dmlrt.lang.optimiser.algebra import IDENTITIES
-from dmlrt.lang.product_rewrites import PRODUCT_REWRITES
+from dmlrt.lang.optimiser.products import PRODUCT_REWRITES
 from support.fuzzing.comparison import difference, report, shrunk, way_of
 from support.fuzzing.programs import random_program
 from support.fuzzing.sabotage import SABOTAGE

@@ -7,7 +7,7 @@ import scipy.sparse
 import dmlrt
 from dmlrt.cli import main
 from dmlrt.instructions.builtins.product_chain import cheapest_order
-from dmlrt.lang.product_rewrites import PRODUCT_REWRITES
+from dmlrt.lang.optimiser.products import PRODUCT_REWRITES
 from support.dml import failure, printed
 
 SETUP = """

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from . import ir
-from .errors import Span
-from .rewrites import Replacement, Rewrite, Scope
-from .types import FEWEST_CELLS_TO_MASK, Kind
+from .. import ir
+from ..errors import Span
+from ..rewrites import Replacement, Rewrite, Scope
+from ..types import FEWEST_CELLS_TO_MASK, Kind
 
 _LONGEST_CHAIN = 24
 _LARGEST_MASKED_TREE = 32
