@@ -1,9 +1,11 @@
 """Writes builtins.md and settings.md from the records of the builtins and of the settings."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 
 from dmlrt.instructions.registry import Builtin, builtin_table
+from dmlrt.lang.types import Kind
 from dmlrt.runtime.config import Settings
 from dmlrt.runtime.config_files import SYSTEMDS_KEYS
 from dmlrt.runtime.setting_records import SETTINGS
@@ -12,12 +14,29 @@ BUILTINS = """# Builtins
 
 Generated from the builtins' records by `python docs/write_reference.py`.
 
-Arguments go by position or by name. `int`, `double` and `boolean` take any number, `ints` and
-`scalars` are values in brackets, as in `stride=[1, 1]`, and `none` marks what may be left out. A
-call may take only the first results.
+Arguments go by position or by name, and a call may take only the first of several results.
+
+| in a form | means |
+| --- | --- |
+| `int`, `double`, `boolean` | any number or boolean, converted to that |
+| `number`, `scalar`, `any` | a number or a boolean; those or a string; any value |
+| `ints`, `scalars` | values in brackets, as in `stride=[1, 1]` |
+| `matrix\\|double` | either. Cell by cell, a number, a row or a column stretches to fit a matrix |
+| `matrix...` | any number of further arguments |
+| `= none` | may be left out |
+
+A *gap* is a cell of a frame that has no value. In the examples `X` and `Y` are 12x8 matrices, `A`
+is 8x8, symmetric and positive definite, `x` and `y` are columns of 12, `g` and `h` are such columns
+of the numbers 1 to 4, `F` is a frame, and `L` is `list(a=1, b=X)`.
 
 `ifdef`, `exists`, `eval`, `evalList` and [`grad`](gradients.md) are part of the language. Functions
-such as `lm` come from [Apache's library](compatibility.md#apaches-library).
+such as `lm` come from [Apache's library](compatibility.md#apaches-library). There is more on
+[files](files.md), [frames](frames.md), [networks](networks.md) and
+[`paramserv`](compatibility.md#paramserv).
+"""
+OPERATORS = """## Operators
+
+Each is shown as a function of its operands. [The language](language.md) says how they are written.
 """
 HOW_TO_SET = """# Settings
 
@@ -38,31 +57,40 @@ once and ignored. Flags override the file, and `--set KEY=VALUE` overrides both.
 """
 
 
-def row(name: str, records: list[Builtin]) -> str:
-    def cell(texts: list[str]) -> str:
-        return "<br>".join(dict.fromkeys(" ".join(text.split()) for text in texts))
-
-    forms = cell([f"`{record.declaration}`" for record in records])
-    aliases = sorted({alias for record in records for alias in record.aliases} - {name})
-    meaning = cell([record.doc for record in records])
-    if aliases:
-        meaning += f" Also {', '.join(f'`{alias}`' for alias in aliases)}."
-    cells = (forms, meaning, f"`{records[-1].example}`")
+def row(forms: list[Builtin]) -> str:
+    """Forms of one name that have the same meaning."""
+    last = forms[-1]
+    aliases = ", ".join(f"`{alias}`" for alias in last.aliases)
+    cells = (
+        "<br>".join(f"`{form.declaration}`" for form in forms),
+        last.doc + (f" Also called {aliases}." if aliases else ""),
+        f"`{last.example}`" if last.example else "",
+    )
     return "| " + " | ".join(" ".join(text.split()).replace("|", "\\|") for text in cells) + " |"
 
 
+def table_of(names: Iterable[str]) -> list[str]:
+    by_meaning = defaultdict(list)
+    for name in sorted(names, key=str.lower):
+        for form in sorted(builtin_table()[name], key=is_for_containers):
+            if form.name == name and not form.refusal:
+                by_meaning[name, form.doc].append(form)
+    return ["| forms | meaning | example |", "| --- | --- | --- |", *map(row, by_meaning.values())]
+
+
+def is_for_containers(form: Builtin) -> bool:
+    return any(each.accepts.within(Kind.FRAME | Kind.LIST) for each in form.parameters[:1])
+
+
 def builtins_page() -> str:
-    by_name = defaultdict(list)
-    for name, records in builtin_table().items():
-        for record in records:
-            if record.name == name and record.example:
-                by_name[name].append(record)
-    for records in by_name.values():
-        records.sort(key=lambda record: record.declaration)
-    rows = [
-        row(name, by_name[name]) for name in sorted(by_name, key=lambda name: (name.lower(), name))
+    functions = [name for name in builtin_table() if name[0].isalpha()]
+    operators = [
+        name
+        for name, forms in builtin_table().items()
+        if forms[0].example and name not in functions
     ]
-    return "\n".join([BUILTINS, "| forms | meaning | example |", "| --- | --- | --- |", *rows, ""])
+    sections = "## Functions", "", *table_of(functions), "", OPERATORS, *table_of(operators), ""
+    return "\n".join([BUILTINS, *sections])
 
 
 def default_of(key: str) -> str:

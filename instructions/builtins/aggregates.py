@@ -73,7 +73,12 @@ _CENTRED = "(X - {sum}(X) / {count}) / max({count} - 1, 1)"
 
 _declare_family("sum", "Sums", reductions.total, "The sum of {}", gradient="dX = spread(g, X)")
 _declare_family(
-    "prod", "Prods", reductions.product, "The product of {}", gradient=_OF_PRODUCT, neutral=1
+    "prod",
+    "Prods",
+    reductions.product,
+    "The product of {}, which is 0 if any cell is",
+    gradient=_OF_PRODUCT,
+    neutral=1,
 )
 _declare_family(
     "mean",

@@ -21,7 +21,13 @@ cellwise(
     scalar=absolute, gives="number", infer=number_type,
     gradient="dX = g * sign(X)",
 )  # fmt: skip
-cellwise("sign(X)", np.sign, "a != a ? a : real((a > 0) - (a < 0))", "-1, 0 or 1.", gradient=FLAT)
+cellwise(
+    "sign(X)",
+    np.sign,
+    "a != a ? a : real((a > 0) - (a < 0))",
+    "-1, 0 or 1, by the sign. NaN stays NaN.",
+    gradient=FLAT,
+)
 cellwise("sqrt(X)", np.sqrt, "sqrt(a)", "The square root.", gradient="dX = g / (2 * out)")
 cellwise("exp(X)", np.exp, "exp(a)", "The exponential.", gradient="dX = g * out")
 cellwise("log(X)", np.log, "log(a)", "The natural logarithm.", gradient="dX = g / X")
@@ -29,7 +35,7 @@ cellwise(
     "log(X, base)",
     lambda a, b: np.log(a) / np.log(b),
     "log(a) / log(b)",
-    "The logarithm.",
+    "The logarithm to this base.",
     gradient="dX = g / (X * log(base)); dbase = -g * out / (base * log(base))",
 )
 cellwise("floor(X)", np.floor, "floor(a)", "Rounded down.", gradient=FLAT)
@@ -51,7 +57,7 @@ cellwise(
     "sigmoid(X)",
     lambda a: 1 / (1 + np.exp(-a)),
     "1 / (1 + exp(-a))",
-    "1 / (1 + exp(-X)).",
+    "The logistic function, `1 / (1 + exp(-X))`.",
     gradient="dX = g * out * (1 - out)",
 )
 cellwise(
@@ -140,5 +146,5 @@ cellwise(
 def replace_spelled(
     session: Session, target: Matrix, pattern: Scalar, replacement: Scalar
 ) -> Matrix:
-    """The same, with numbers that are spelled as strings."""
+    """`replace` with numbers that are spelled as strings."""
     return session.call("replace", target, to_double(pattern), to_double(replacement))

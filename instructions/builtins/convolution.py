@@ -56,7 +56,7 @@ def _input_shape(W: Shaped, dout: Shaped, *geometry: Any) -> Shape:
 )
 def conv2d(session: Session, X: Dense, W: Dense, *geometry: Any) -> Dense:
     """Slides the filters `W`, `[K, C / groups, R, S]`, over the images `X`, `[N, C, H, W]`, each
-    stored one a row. The filters are mirrored only with `flip`."""
+    stored in one row. The filters are mirrored only with `flip`."""
     spec = checked(ConvolutionSpec, *geometry)
     Y = tuned.forward(session, spec, X, W)
     return convolution.forward(spec, X, W, session.threads) if Y is None else Y

@@ -141,7 +141,7 @@ def _recurrence_shape(X: Shaped) -> Shape:
     """,
 )
 def cumsumprod(X: Dense) -> Dense:
-    """For the columns y and w, the column z with z[1] = y[1] and z[i] = y[i] + w[i] * z[i - 1]."""
+    """Of the columns y and w, the z with `z[1] = y[1]` and `z[i] = y[i] + w[i] * z[i - 1]`."""
     if len(X) == 0:
         return np.zeros((0, 1))
     values, weights = X.T.tolist()

@@ -125,7 +125,12 @@ def _declare_count(name: str, along: str | None, doc: str, **fields: Any) -> Non
     parameters = "matrix data" if along else 'matrix data, string dir = "rc"'
     for called, more, kernel, text in (
         (name, "", exact, doc),
-        (f"{name}Approx", ', string type = "KMV"', approximate, f"The same as `{name}`: exact."),
+        (
+            f"{name}Approx",
+            ', string type = "KMV"',
+            approximate,
+            f"`{name}`, exact in spite of this name.",
+        ),
     ):
         builtin(
             f"{called}({parameters}{more}) -> {'matrix' if along else 'matrix|int'}",

@@ -135,7 +135,7 @@ def aggregate(
     """A row for each group number up to the largest, or `ngroups`, with `fn` of the group's rows.
 
     `fn` is `"sum"`, `"count"`, `"mean"`, `"variance"`, `"min"`, `"max"`, or `"centralmoment"`
-    with an `order`. Weights are frequencies.
+    with an `order`. Weights are frequencies. A group without rows gives 0, or NaN as its moment.
     """
     if fn not in _FUNCTIONS:
         raise Fault(f"aggregate has no fn '{fn}'", hint_among(fn, _FUNCTIONS))

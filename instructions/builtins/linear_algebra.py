@@ -106,7 +106,7 @@ def solve(session: Session, A: Dense, b: Dense) -> Dense:
     gradient="dA = -(t(out) %*% g %*% t(out))",
 )
 def inv(session: Session, A: Dense) -> Dense:
-    """The inverse of a square matrix."""
+    """The inverse of a square matrix. A singular one gives an error or meaningless cells."""
     return _solve_square(session, "inv", A, np.eye(len(A), dtype=A.dtype))
 
 

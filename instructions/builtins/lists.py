@@ -194,7 +194,8 @@ def matrix_element(session: Session, items: ListValue) -> Matrix:
     """,
 )
 def list_element(value: Value) -> ListValue:
-    """The list that is a list's one element. Any other list stays as it is."""
+    """The list that is a list's one element. Any other list stays as it is, and any other value
+    becomes a list of one."""
     if not isinstance(value, ListValue):
         return ListValue((value,))
     return value.items[0] if is_nested.kernel(value) else value

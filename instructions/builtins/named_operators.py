@@ -86,7 +86,7 @@ def outer(x: Dense, y: Dense, op: str) -> Dense:
     gradient=_gradient_of_op("X", "Y"),
 )
 def ppred(X: Dense | float, Y: Dense | float, op: str) -> Dense:
-    """The comparison that `op` names, cell by cell."""
+    """The comparison, or other operator, that `op` names, cell by cell."""
     return np.atleast_2d(binary_function(op).numpy(X, Y))
 
 

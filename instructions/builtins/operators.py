@@ -13,7 +13,7 @@ from ...lang.gradients.rules import FLAT
 from ...lang.types import INT_MAX, INT_MIN, INT_OR_DOUBLE, Kind, Scalar, Type
 from .. import scalar_maths as maths
 from ..cell_functions import Inline, cellwise
-from ..registry import builtin
+from ..registry import Builtin, builtin
 from ..shapes import broadcast
 from ..sparse_cells import sparse_cellwise
 
@@ -40,30 +40,6 @@ def _arithmetic(
     cellwise(
         declaration, numpy, cuda, doc, **{"gives": "number", "infer": maths.number_type, **more}
     )
-
-
-def _shared_by_extremes(arguments: Mapping[str, Type]) -> str:
-    winners = " + ".join(f"({name} == out)" for name in arguments)
-    shares = (f"d{name} = sum_to(ifelse({name} == out, share, 0), {name})" for name in arguments)
-    return "\n".join([f"share = g / ({winners})", *shares])
-
-
-def _several(name: str, extreme: Callable[..., Any]) -> None:
-    def kernel(*operands: Any) -> Any:
-        return functools.reduce(extreme, operands)
-
-    fields = {"aliases": (f"p{name}",), "doc": f"The {name}imum of three or more, cell by cell."}
-    builtin(
-        f"{name}(double X, double Y, double Z, double... more) -> double",
-        example=f"{name}(7, 2, 3)", **fields,
-        gradient=_shared_by_extremes,
-    )(kernel)  # fmt: skip
-    kind = "matrix|double"
-    builtin(
-        f"{name}({kind} X, {kind} Y, {kind} Z, {kind}... more) -> matrix",
-        example=f"{name}(X, Y, 0)", shape=broadcast, fresh=True, **fields,
-        gradient=_shared_by_extremes,
-    )(kernel).sparse(lambda session, *given: sparse_cellwise(session, kernel, given))  # fmt: skip
 
 
 def _power(a: Any, b: Any) -> Any:
@@ -131,17 +107,17 @@ cellwise(
     gradient="dX = g * Y * X ^ (Y - (Y != 0)); dY = g * out * log(X + (X == 0))",
 )  # fmt: skip
 
-for _symbol, _numpy, _name in (
-    ("==", np.equal, "eq"),
-    ("!=", np.not_equal, "ne"),
-    ("<", np.less, "lt"),
-    ("<=", np.less_equal, "le"),
-    (">", np.greater, "gt"),
-    (">=", np.greater_equal, "ge"),
+for _symbol, _numpy, _name, _words in (
+    ("==", np.equal, "eq", "equals"),
+    ("!=", np.not_equal, "ne", "differs from"),
+    ("<", np.less, "lt", "is below"),
+    ("<=", np.less_equal, "le", "is at most"),
+    (">", np.greater, "gt", "is above"),
+    (">=", np.greater_equal, "ge", "is at least"),
 ):
     cellwise(
         f"{_symbol}(X, Y)", _numpy, f"a {_symbol} b",
-        "A comparison: 1 or 0 in a matrix, and of text if either side is a string.",
+        f"Whether `X` {_words} `Y`: 1 or 0 in a matrix, and as text if either is a string.",
         scalar=maths.comparison(_name), takes="scalar", gives="boolean",
         inline=_when(Kind.NUMBER, f"{{0}} {_symbol} {{1}}"),
         gradient=FLAT,
@@ -155,7 +131,7 @@ for _declaration, _logic, _cuda, _python, _doc in (
         np.logical_xor,
         "(a != 0) != (b != 0)",
         "{0} != {1}",
-        "Whether one alone is zero.",
+        "Whether exactly one is not zero.",
     ),
     ("!(X)", np.logical_not, "a == 0", "not {0}", "Whether it is zero."),
 ):
@@ -178,18 +154,38 @@ if (has_kind(Y, NUMBER)) {
 """
 
 
-for _word, _extreme, _pick, _order in (
-    ("min", np.minimum, min, "<"),
-    ("max", np.maximum, max, ">"),
-):
-    _arithmetic(
-        f"{_word}(X, Y)", _extreme, f"a != a || a {_order} b ? a : b",
-        f"The {_word}imum of two or more, cell by cell. NaN wins.",
-        aliases=(f"p{_word}",), scalar=maths.extreme(_pick),
-        gradient=_EXTREME_GRADIENT,
-    )  # fmt: skip
-    _several(_word, _extreme)
+def _shared_by_extremes(arguments: Mapping[str, Type]) -> str:
+    winners = " + ".join(f"({name} == out)" for name in arguments)
+    shares = (f"d{name} = sum_to(ifelse({name} == out, share, 0), {name})" for name in arguments)
+    return "\n".join([f"share = g / ({winners})", *shares])
 
+
+def _declare_extreme(name: str, of_cells: np.ufunc, of_scalars: Any, wins: str) -> None:
+    """Declare `min` or `max` of two operands, and of more."""
+    doc, aliases = f"The {name}imum of two or more, cell by cell. NaN wins.", (f"p{name}",)
+    _arithmetic(
+        f"{name}(X, Y)", of_cells, f"a != a || a {wins} b ? a : b", doc,
+        aliases=aliases, scalar=maths.extreme(of_scalars), gradient=_EXTREME_GRADIENT,
+    )  # fmt: skip
+
+    def of_all(*operands: Any) -> Any:
+        return functools.reduce(of_cells, operands)
+
+    def of_several(kind: str, result: str, **fields: Any) -> Builtin:
+        declaration = f"{name}({kind} X, {kind} Y, {kind} Z, {kind}... more) -> {result}"
+        return builtin(
+            declaration, doc=doc, aliases=aliases, gradient=_shared_by_extremes, **fields
+        )(of_all)
+
+    of_several("double", "double", example=f"{name}(7, 2, 3)")
+    record = of_several(
+        "matrix|double", "matrix", example=f"{name}(X, Y, 0)", shape=broadcast, fresh=True
+    )
+    record.sparse(lambda session, *operands: sparse_cellwise(session, of_all, operands))
+
+
+_declare_extreme("min", np.minimum, min, "<")
+_declare_extreme("max", np.maximum, max, ">")
 
 cellwise(
     "ifelse(test, yes, no)", lambda a, b, c: np.where(a != 0, b, c), "a != 0 ? b : c",

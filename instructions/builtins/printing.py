@@ -1,12 +1,10 @@
-"""Values as text."""
+"""Values as text. What only some values need is imported late, as nearly every script prints."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
 from ...lang.types import Kind, Scalar
-from ..frame_text import frame_text
-from ..java_format import fixed_text, java_format
 from ..registry import builtin
 from ..session import Session
 from ..sparsity import csr, dense
@@ -28,6 +26,8 @@ class _Layout:
         if kind == Kind.MATRIX:
             return self._matrix(value)
         if kind == Kind.FRAME:
+            from ..frame_text import frame_text
+
             return frame_text(value, self.rows, self.cols, self.decimal, self.sep, self.linesep)
         return self._list(value) if kind == Kind.LIST else scalar_text(value)
 
@@ -37,18 +37,20 @@ class _Layout:
         return f"List containing:\n[{', '.join(parts)}]"
 
     def _matrix(self, X: Matrix) -> str:
+        from ..java_format import fixed_text
+
+        def number(value: float) -> str:
+            return fixed_text(value + 0.0, self.decimal)  # A sparse matrix has no -0.0.
+
         shown = X[: self.rows if self.rows >= 0 else None, : self.cols if self.cols >= 0 else None]
         lines: list[tuple[str, ...]]
         if self.sparse:
             cells = csr(shown).tocoo()
             places = zip(cells.row + 1, cells.col + 1, cells.data.tolist(), strict=True)
-            lines = [(str(row), str(col), self._number(value)) for row, col, value in places]
+            lines = [(str(row), str(col), number(value)) for row, col, value in places]
         else:
-            lines = [tuple(map(self._number, row)) for row in dense(shown).tolist()]
+            lines = [tuple(map(number, row)) for row in dense(shown).tolist()]
         return "".join(self.sep.join(line) + self.linesep for line in lines)
-
-    def _number(self, value: float) -> str:
-        return fixed_text(value + 0.0, self.decimal)  # A sparse matrix has no -0.0.
 
 
 @builtin(
@@ -59,7 +61,8 @@ class _Layout:
 def to_string(
     target: Value, rows: int, cols: int, decimal: int, sparse: bool, sep: str, linesep: str
 ) -> str:
-    """The first `rows` and `cols` as text. With `sparse`, a line for each cell that is not zero."""
+    """The first `rows` and `cols` as text, or all where that is negative. With `sparse`, a line for
+    each cell that is not zero."""
     return _Layout(rows, cols, min(decimal, 400), sparse, sep, linesep).text(target)
 
 
@@ -76,6 +79,8 @@ def print_value(session: Session, value: Value) -> None:
 )
 def print_formatted(session: Session, template: str, *values: Scalar) -> None:
     """Write a line in a format of Java's `printf`."""
+    from ..java_format import java_format
+
     session.print(java_format(template, values))
 
 

@@ -47,10 +47,11 @@ def rand(
     mean: float,
     seed: int,
 ) -> Matrix:
-    """Random cells: `"uniform"` from `min` to `max`, standard `"normal"`, or `"poisson"`.
+    """Random cells: `"uniform"` from `min` to `max`, standard `"normal"`, or `"poisson"` with the
+    mean `lambda`. `"cb_uniform"` and `"cb_normal"` draw from a counter-based generator.
 
-    `sparsity` is the share of cells that are drawn, and the others are zero. `"cb_uniform"` and
-    `"cb_normal"` draw from a counter-based generator.
+    `sparsity` is the share of cells that are drawn, and the others are zero. A `seed` other than -1
+    gives the same matrix each time.
     """
     if not 0 <= sparsity <= 1:
         raise Fault(f"the sparsity of rand must be from 0 to 1, but is {double_text(sparsity)}")

@@ -39,7 +39,7 @@ def _gradient_shape(dY: Shaped, *geometry: Any) -> Shape:
 )
 def interpolate(X: Dense, *geometry: Any) -> Dense:
     """Resizes the images `X`, `[N, C, H, W]`. The modes `nearest`, `nearest_exact`, `bilinear`
-    and `bicubic` are PyTorch's; `lanczos3` is JAX's. None smooths an image before shrinking it."""
+    and `bicubic` are PyTorch's; `lanczos3` is JAX's. Shrinking does not smooth an image first."""
     return resizing.forward(checked(ResizeSpec, *geometry), X)
 
 

@@ -66,7 +66,7 @@ def _average(values: Dense, w: Dense | None) -> Any:
     gradient="dx = g * w / sum(w); dw = g * (x - out) / sum(w)",
 )
 def weighted_mean(xp: Any, x: Dense, w: Dense) -> Any:
-    """The mean of a column with weights."""
+    """The mean of a column with the weights `w`."""
     return _average(x, w)
 
 
@@ -90,7 +90,7 @@ def moment(xp: Any, x: Dense, k: int) -> Any:
     gradient=_MOMENT_GRADIENT,
 )
 def weighted_moment(xp: Any, x: Dense, w: Dense | None, k: int) -> Any:
-    """The central moment of a column with weights."""
+    """The central moment of order 2, 3 or 4 of a column, whose values each occur `w` times."""
     if k not in MOMENT_ORDERS:
         raise Fault(f"the order of moment must be 2, 3 or 4, not {k}")
     offsets = x - _average(x, w)
@@ -108,7 +108,7 @@ def weighted_moment(xp: Any, x: Dense, w: Dense | None, k: int) -> Any:
     """,
 )
 def cov(xp: Any, x: Dense, y: Dense, w: Dense | None) -> Any:
-    """The covariance of two columns, with divisor n - 1 and optional weights."""
+    """The covariance of two columns, with divisor n - 1. With `w`, each pair occurs so often."""
     count = xp.asarray(len(x), x.dtype) if w is None else w.sum()
     biased = _average((x - _average(x, w)) * (y - _average(y, w)), w)
     return biased * xp.where(count == 1, 0, count / (count - 1))
@@ -179,7 +179,8 @@ def _quantile_shape(x: Shaped, w: Shaped | None, p: object) -> Shape | None:
 def quantile(x: Dense, p: Dense | float) -> Dense | float:
     """The value of rank ceil(p * n) in a column, for one level `p` or a matrix of them.
 
-    With a scalar `p` and an even n, it is the mean of that value and the next.
+    With a scalar `p` and an even n, it is the mean of that value and the next. As in SystemDS,
+    away from the median that holds only for ranks below the number of non-zeros.
     """
     return _quantile("quantile", x, None, p)
 
@@ -193,7 +194,7 @@ def quantile(x: Dense, p: Dense | float) -> Dense | float:
     gradient=_QUANTILE_GRADIENT,
 )
 def weighted_quantile(x: Dense, w: Dense, p: Dense | float) -> Dense | float:
-    """The quantiles of a column with weights, which are whole numbers."""
+    """The quantiles of a column whose values each occur `w` times, a whole number."""
     return _quantile("quantile", x, w, p)
 
 
@@ -204,7 +205,7 @@ def weighted_quantile(x: Dense, w: Dense, p: Dense | float) -> Dense | float:
     gradient=_QUANTILE_GRADIENT,
 )
 def median(x: Dense, w: Dense | None) -> Dense | float:
-    """The median of a column. The optional weights are whole numbers."""
+    """The median of a column. With `w`, each value occurs that whole number of times."""
     return _quantile("median", x, w, 0.5)
 
 
