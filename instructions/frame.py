@@ -43,7 +43,9 @@ class CellType(StrEnum):
         try:
             return CellType(_OTHER_NAMES.get(word, word))
         except ValueError:
-            raise Fault(f"'{name}' is not a type of column", hint_among(word, CellType)) from None
+            raise Fault(
+                f"'{name}' is not a type of column", hint_among(word, [*CellType])
+            ) from None
 
     @staticmethod
     def holding(dtype: np.dtype[Any]) -> CellType:
