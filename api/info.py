@@ -8,6 +8,7 @@ from importlib import metadata
 
 from dmlrt.gpu import GPUContext, GPUError
 from dmlrt.gpu.extras import install_advice
+from dmlrt.gpu.nvidia.driver import capability_text
 from dmlrt.gpu.sizes import bytes_text
 from dmlrt.instructions.blas_threads import usable_cores
 from dmlrt.instructions.native.toolchain import why_unavailable
@@ -59,7 +60,7 @@ def _host_facts() -> Iterator[tuple[str, str]]:
 def _gpu_facts(gpu: GPUContext) -> Iterator[tuple[str, str]]:
     driver = gpu.driver
     free, total = map(bytes_text, driver.memory_info())
-    capability = "{}.{}".format(*driver.capability)
+    capability = capability_text(driver.capability)
     yield "GPU", f"{driver.card_name}, compute capability {capability}, {free} free of {total}"
     yield "driver", f"for CUDA {driver.version_text}"
     yield "NVRTC", gpu.compiler_version

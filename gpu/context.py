@@ -19,6 +19,7 @@ from .memory import MOVABLE_KINDS, MemoryFigures, MemoryManager
 from .nvidia.cublas import Cublas
 from .nvidia.cudnn import Cudnn
 from .nvidia.driver import Driver, capability_text
+from .nvidia.graphs import CAPTURE_LOCK
 from .nvidia.library import Library, Loader
 from .nvidia.nvrtc import PRELUDE, Nvrtc
 from .owner import Owner
@@ -251,7 +252,7 @@ class GPUContext(Owner):
             for name in ("cublas", "cudnn", "_bridge"):
                 vars(self).pop(name, None)
             self.require_open().callback(self.plans.clear)
-            with self.driver.current():
+            with CAPTURE_LOCK, self.driver.current():
                 super().close()
 
     def _require_usable_card(self) -> None:
@@ -271,7 +272,7 @@ class GPUContext(Owner):
 
     def _open(self, kind: Callable[[Loader, int], L]) -> L:
         owned = self.require_open()
-        with self.driver.current():
+        with CAPTURE_LOCK, self.driver.current():
             library = self.memory.retrying(partial(kind, self._loader, self.driver.stream))
         owned.callback(library.close)
         self._libraries.append(library)

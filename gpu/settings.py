@@ -31,7 +31,7 @@ class GPUSettings:
     eviction: str = "lru"
     #: Keep to algorithms that repeat bit for bit.
     deterministic: bool = False
-    #: Replay hot loops as CUDA graphs.
+    #: Replay hot loops, and cuDNN's recurrent calls, as CUDA graphs.
     graphs: bool = True
     #: "auto" for the fastest convolution, "cudnn" for cuDNN's fastest, or "implicit" for our own.
     convolution: str = "auto"

@@ -8,7 +8,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from ..gpu.settings import EVICTION_POLICIES, FREE_POLICIES, MEMORY_KINDS, PRECISIONS
+from ..gpu.settings import (
+    CONVOLUTIONS,
+    EVICTION_POLICIES,
+    FREE_POLICIES,
+    MEMORY_KINDS,
+    PRECISIONS,
+    RNNS,
+)
 from ..lang.errors import did_you_mean
 
 _SIZE = re.compile(r"(\d{1,20}(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
@@ -134,10 +141,8 @@ SETTINGS: dict[str, Setting] = {
     "gpu.eviction": _choice(EVICTION_POLICIES, "which matrix goes to the host first"),
     "gpu.deterministic": _flag("keeps to algorithms that repeat bit for bit"),
     "gpu.graphs": _flag("[replays hot loops](gpu.md#graph-replay) as CUDA graphs"),
-    "gpu.convolution": _choice(("auto", "cudnn", "implicit"), "forces one family of algorithms"),
-    "gpu.rnn": _choice(
-        ("auto", "cudnn", "persistent", "stepwise"), "forces one family of algorithms"
-    ),
+    "gpu.convolution": _choice(CONVOLUTIONS, "forces one family of algorithms"),
+    "gpu.rnn": _choice(RNNS, "forces one family of algorithms"),
     "exec": _choice(
         ("singlenode", "dask"),
         "this machine, or a [cluster](clusters.md)",

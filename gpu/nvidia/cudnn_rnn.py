@@ -88,7 +88,7 @@ class RnnDescriptors(Owner):
     def __init__(self, gpu: GPUContext, problem: RnnProblem, algorithm: str) -> None:
         cudnn, dtype, precision = gpu.cudnn, gpu.narrow_dtype, gpu.precision
         self.cudnn, self.problem, self.algorithm, self.dtype = cudnn, problem, algorithm, dtype
-        self.driver = gpu.driver
+        self.driver, self.may_replay = gpu.driver, gpu.settings.graphs
         spec = problem.spec
         self.state_shape = (spec.layers * spec.directions, problem.batch, spec.hidden)
         sums = np.dtype("f8" if precision == "double" else "f4")
@@ -160,7 +160,8 @@ class RnnBatch(Owner):
             )
             # The standard algorithm launches several kernels a step, and waits between them.
             self._work: Cudnn | Replays = cudnn
-            if not padded and steps * spec.layers <= _MOST_REPLAYED_STEPS:
+            is_short = steps * spec.layers <= _MOST_REPLAYED_STEPS
+            if descriptors.may_replay and is_short and not padded:
                 self._work = stack.enter_context(Replays(descriptors.driver, cudnn))
         self.workspace_bytes = work.value
         self.reserve_bytes = reserve.value if training else 0

@@ -3,11 +3,16 @@
 Note [Order in a graph]. Work that says what it reads and writes, by `Capture.touching`, waits only
 for the work that it conflicts with. Any other work waits for all before it, and all after it waits
 for that. So a call that says nothing is slow, but never wrong.
+
+Note [Waits for the whole card]. One of these, from any thread, spoils a capture that is under way,
+and can crash the process. Opening and closing NVIDIA's libraries may wait so, and therefore takes
+turns with the captures of all contexts.
 """
 
 from __future__ import annotations
 
 import ctypes
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -33,6 +38,9 @@ _DESTROY_EXECUTABLE = Prototype("cuGraphExecDestroy", "ptr")
 # In this mode, other threads' libraries may go on allocating.
 _RELAXED = 2
 _ACTIVE, _REPLACE = 1, 1
+
+#: See Note [Waits for the whole card].
+CAPTURE_LOCK = threading.RLock()
 
 
 class Graph:
@@ -80,15 +88,16 @@ class Capture:
     @contextmanager
     def running(self) -> Iterator[None]:
         driver = self._driver
-        driver.call(_BEGIN, driver.stream, _RELAXED)
-        try:
-            driver.capture = self
-            yield
-        except BaseException:
-            with suppress(GPUError):  # a capture that has failed ends with an error
-                self._end()
-            raise
-        self._end()
+        with CAPTURE_LOCK:
+            driver.call(_BEGIN, driver.stream, _RELAXED)
+            try:
+                driver.capture = self
+                yield
+            except BaseException:
+                with suppress(GPUError):  # a capture that has failed ends with an error
+                    self._end()
+                raise
+            self._end()
 
     def graph(self) -> Graph:
         return Graph(self._driver, self._captured)
@@ -126,8 +135,9 @@ class Capture:
         self._wait_for(self._ends)
 
     def _end(self) -> None:
-        self._driver.capture = None
-        self._driver.call(_END, self._driver.stream, self._captured)
+        self._driver.capture, captured = None, c_void_p()
+        self._driver.call(_END, self._driver.stream, captured)
+        self._captured = captured  # a spoilt capture leaves nothing to destroy
 
     def _add(self, nodes: list[int], before: int) -> int:
         piece, ancestors = 1 << len(self._nodes), before | self._implied_by(before)

@@ -63,6 +63,7 @@ def test_the_implicit_kernels_match_the_cpu_and_keep_nan_in_its_windows(gpu, nam
 
 @every_direction
 @pytest.mark.parametrize("name", ["grouped_flipped", "many_filters"])
+@pytest.mark.usefixtures("hopper")
 def test_the_tensor_kernel_matches_the_cpu_and_keeps_nan_in_its_windows(gpu, name, direction):
     many = ConvolutionSpec((3, 68, 5, 7), (70, 34, 3, 2), (1, 1), (2, 1), (1, 2), 2, True)
     spec = CONVOLUTIONS.get(name, many)
@@ -74,6 +75,7 @@ def test_the_tensor_kernel_matches_the_cpu_and_keeps_nan_in_its_windows(gpu, nam
             check(algorithm, gpu, operands=operands)
 
 
+@pytest.mark.usefixtures("hopper")
 def test_the_tensor_kernel_shares_a_long_sum_between_blocks(gpu):
     spec = ConvolutionSpec((5, 2, 20, 20), (3, 2, 3, 3))
     with TensorConvolution(gpu, spec, "backward_filter") as algorithm:

@@ -320,6 +320,13 @@ def test_replayed_calls_see_new_arguments(any_gpu, precision, spec):
                 np.testing.assert_allclose(again, direct, rtol=2e-3, atol=1e-5)
 
 
+def test_nothing_is_captured_without_the_setting_graphs(fake):
+    with context(graphs=False) as gpu:
+        for _ in range(CALLS_BEFORE_CAPTURE + 2):
+            assert_right(gpu, LSTM)
+    assert not fake.calls["cuStreamBeginCapture_v2"]
+
+
 @pytest.mark.parametrize("number", [1, 2, 3])
 def test_a_call_that_cannot_be_captured_runs_as_it_is(fake, monkeypatch, number):
     def failing(*arguments):

@@ -38,9 +38,8 @@ PLANS = {
         ("rnn_relu", "one group"),
     ],
 )
+@pytest.mark.usefixtures("hopper")
 def test_each_kind_of_plan_agrees_with_the_cpu(gpu, monkeypatch, mode, plan):
-    if gpu.driver.capability != (9, 0):
-        pytest.skip("these plans are for a Hopper card")
     monkeypatch.setattr("dmlrt.gpu.rnn.choice.launch_plans", lambda *sizes: [PLANS[plan]])
     assert_like_host(gpu, PersistentRnn, RnnSpec(mode, 3, 19), 9, 6)
     deep = RnnSpec(mode, 2, 19, layers=2, bidirectional=True, dropout=0.3)
@@ -77,6 +76,9 @@ def test_single_precision(any_gpu, algorithm):
 def test_the_likeliest_plan_is_right_at_many_sizes(real_gpu, precision, mode, hidden, batch):
     with GPUContext(GPUSettings(deterministic=True), precision) as gpu:
         spec = RnnSpec(mode, 7, hidden, bidirectional=batch < 100)
+        with PersistentRnn(gpu, spec, batch, 11) as rnn:
+            if not rnn.is_available() and gpu.driver.capability != (9, 0):
+                pytest.skip("the layer does not fit on this card")
         assert_like_host(gpu, PersistentRnn, spec, batch, 11)
 
 

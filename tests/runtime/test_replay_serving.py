@@ -56,6 +56,25 @@ def test_runtimes_open_and_close_while_others_capture(real_gpu):
         assert sum(pool.map(serve, np.linspace(0, 1, 40).tolist()))
 
 
+def test_no_runtime_closes_while_another_captures(any_gpu, monkeypatch):
+    other, run, is_closing = runtime_with(), capturing._Pass._run, []
+    other.run("s = sum(X %*% X)", {"X": np.eye(600)}, ["s"])  # opens cuBLAS
+    closer = threading.Thread(target=other.close)
+
+    def run_and_close(*arguments):
+        run(*arguments)
+        if not is_closing:
+            closer.start()
+            closer.join(0.1)
+            is_closing.append(closer.is_alive())
+
+    monkeypatch.setattr(capturing._Pass, "_run", run_and_close)
+    with runtime_with() as runtime:
+        assert_right(runtime.prepare(LOOP, ["X", "k"], ["Y"]), LOOP, 0.5)
+        closer.join()
+    assert is_closing == [True]
+
+
 def test_closing_waits_for_a_replayed_loop(any_gpu):
     with runtime_with() as runtime:
         closer = threading.Thread(target=runtime.close)

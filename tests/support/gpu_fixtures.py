@@ -49,6 +49,14 @@ def gpu(any_gpu):
         yield context
 
 
+@pytest.fixture
+def hopper(any_gpu):
+    """Skips a test on a real card of another kind than the H100, which the fake is."""
+    with GPUContext() as context:
+        if context.driver.capability != (9, 0):
+            pytest.skip("it needs a Hopper card")
+
+
 @pytest.fixture(scope="session")
 def nvrtc():
     compiler = Nvrtc(Loader())

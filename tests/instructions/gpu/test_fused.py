@@ -170,6 +170,7 @@ def with_zeros_against_nan(A, B):
 
 
 @pytest.mark.parametrize("tile", [*tiles._TILES, None], ids=str)
+@pytest.mark.usefixtures("hopper")
 def test_bias_and_activation_follow_a_product(launched, monkeypatch, tile):
     monkeypatch.setattr(tiles, "_TILES", [tile] if tile else [])
     monkeypatch.setitem(tiles._HIGHEST_COST, 8, np.inf)
@@ -180,6 +181,7 @@ def test_bias_and_activation_follow_a_product(launched, monkeypatch, tile):
 
 
 @pytest.mark.parametrize("precision", ["double", "single", "bf16"])
+@pytest.mark.usefixtures("hopper")
 def test_a_small_product_reads_either_factor_transposed(launched, precision):
     inputs = {"A": normal(21, 19), "B": normal(21, 9), "C": normal(7, 19)}
     tolerance = {"double": 1e-10, "single": 1e-5, "bf16": 0.05}[precision]
@@ -197,6 +199,7 @@ def test_scores_softmax_and_loss_are_one_launch(launched, classes):
 @pytest.mark.parametrize(
     ("orders", "precision"), [("CC", "double"), ("FF", "double"), ("CF", "single")]
 )
+@pytest.mark.usefixtures("hopper")
 def test_a_large_product_that_is_only_aggregated_is_never_stored(
     launched, monkeypatch, orders, precision
 ):
