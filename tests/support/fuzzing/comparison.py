@@ -15,7 +15,7 @@ import scipy.sparse
 
 import dmlrt
 from dmlrt.instructions import sparsity
-from dmlrt.instructions.builtins import products
+from dmlrt.instructions.builtins import product_parts
 from dmlrt.instructions.fused.target import _HostKernel
 from dmlrt.instructions.registry import import_all_builtins
 from dmlrt.lang import types
@@ -77,7 +77,7 @@ def difference(program, way, counts=None):
         _count_calls(stack, fired, Plan, "run", f"a fused plan ran ({way.fusion or way.device})")
         _count_calls(stack, fired, _HostKernel, "_kernel", "a native fused kernel ran")
         _count_calls(stack, fired, NativeLoop, "run", "a native loop ran")
-        _count_calls(stack, fired, products, "with_values", "a product was masked")
+        _count_calls(stack, fired, product_parts, "with_values", "a product was masked")
         try:
             settings = {"device": way.device, "gpu": {"force": True}, **dict(way.settings)}
             found = _outcome(program, way, settings)
