@@ -50,7 +50,8 @@ def brackets(*items: Scalar) -> tuple[Scalar, ...]:
 
 
 def _key(X: Shaped, rows: Index, cols: Index) -> tuple[Any, Any]:
-    down, across = select_both(X, rows, cols)
+    # Loops come here so often that the call of `select_both` would show.
+    down, across = select(rows, X.shape[0], "row"), select(cols, X.shape[1], "column")
     if isinstance(down, slice) or isinstance(across, slice):
         return down, across
     return down[:, None], across
