@@ -23,8 +23,8 @@ WORKERS = str(max(1, min(8, (os.cpu_count() or 1) // 2)))
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-m", "gpu"]
 # The tests of our own kernels, which have odd sizes.
 KERNEL_TESTS = [
-    *(f"tests/gpu/test_{name}.py" for name in ("activation", "convolution", "image_kernels")),
-    *(f"tests/gpu/test_{name}.py" for name in ("arithmetic", "construction", "copying")),
+    "tests/gpu/images",
+    *(f"tests/gpu/test_{name}.py" for name in ("arithmetic", "copying")),
     *(
         f"tests/runtime/test_placement.py::test_{name}"
         for name in (
@@ -34,17 +34,16 @@ KERNEL_TESTS = [
             "a_zero_adds_nothing_to_a_product",
         )
     ),
-    "tests/instructions/gpu/test_fused.py",
-    "tests/gpu/test_reordering.py",
-    "tests/runtime/test_replay.py::test_an_error_keeps_its_place_and_its_order_among_prints",
-    "tests/gpu/test_rnn_kernels.py",
-    "tests/gpu/test_rnn_algorithm.py::test_digests_are_alike_on_both_devices",
+    "tests/instructions/gpu",
+    "tests/runtime/replay/test_loops.py::test_an_error_keeps_its_place_and_its_order_among_prints",
+    "tests/gpu/rnn/test_kernels.py",
+    "tests/gpu/rnn/test_algorithm.py::test_digests_are_alike_on_both_devices",
 ]
 # Here our kernels run between cuDNN's, whose races are not ours to judge.
 RECURRENT_TESTS = [
     "tests/instructions/test_recurrent.py::test_lstm_and_its_gradients",
-    "tests/gpu/test_rnn_algorithm.py::test_results_and_gradients_are_right",
-    "tests/gpu/test_rnn_algorithm.py::test_each_pass_draws_new_masks_and_a_seed_repeats_the_series",
+    "tests/gpu/rnn/test_algorithm.py::test_results_and_gradients_are_right",
+    "tests/gpu/rnn/test_algorithm.py::test_each_pass_draws_new_masks_and_a_seed_repeats_the_series",
 ]
 
 

@@ -21,7 +21,7 @@ every_family = pytest.mark.parametrize("family", ["cudnn", "persistent", "stepwi
 
 @pytest.fixture
 def gpu(any_gpu):
-    """Most of this file is about cuDNN. test_rnn_kernels.py has our own algorithms."""
+    """Most of this file is about cuDNN. test_kernels.py has our own algorithms."""
     with GPUContext(GPUSettings(rnn="cudnn")) as context:
         yield context
 
