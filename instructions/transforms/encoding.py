@@ -154,6 +154,8 @@ def encode(
     embedding: Dense | None = None,
 ) -> tuple[Matrix, list[ColumnTransform]]:
     """With what `meta` holds, or else with what is learnt from all rows, omitted ones included."""
+    if meta is not None and frame.names != meta.names and sorted(frame.names) == sorted(meta.names):
+        spec.warn("the frame has the metadata's columns in another order, which the result follows")
     kept = _kept_rows(frame, spec)
     rows = frame.shape[0] if isinstance(kept, slice) else len(kept)
     transforms, parts = [], []

@@ -76,7 +76,10 @@ def test_a_number_finds_its_code_in_a_column_of_another_type():
 
 def test_names_find_their_metadata_in_any_order():
     _, meta = learn(frame_of(a=["x", "y"], b=["y", "x"]), "{recode: [a, b]}")
-    assert_array_equal(apply(frame_of(b=["x"], a=["x"]), "{recode: [a, b]}", meta), [[2, 1]])
+    swapped, told = frame_of(b=["x"], a=["x"]), []
+    spec = Spec("{recode: [a, b]}", swapped.names, told.append)
+    assert_array_equal(encode(swapped, spec, pytest.fail, meta)[0], [[2, 1]])
+    assert "in another order" in told[0]
     with pytest.raises(Fault, match="nothing for column 1, 'c'"):
         apply(frame_of(c=["x"]), "{recode: [c]}", meta)
 
