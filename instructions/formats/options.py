@@ -31,6 +31,8 @@ _VALUE_TYPES = {
 def _text(value: Any) -> str:
     if not isinstance(value, str):
         raise ValueError("a string")
+    if any("\ud800" <= letter <= "\udfff" for letter in value):
+        raise ValueError("text without half of a UTF-16 surrogate pair")
     return value
 
 
@@ -99,7 +101,7 @@ def schema_text(types: Iterable[CellType]) -> str:
 
 def _words(value: Any) -> frozenset[str]:
     items = value if isinstance(value, list | tuple) else [value]
-    return frozenset(scalar_text(item).strip() for item in items)
+    return frozenset(_text(scalar_text(item)).strip() for item in items)
 
 
 def _encoding(value: Any) -> str:

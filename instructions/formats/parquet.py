@@ -42,7 +42,7 @@ def _value_of(source: Source, tables: list[Any]) -> Value:
         frame = _as_written(frame_from_arrow(table), table.schema.metadata or {})
     except Fault as fault:
         raise source.fault(fault.message, fault.help) from None
-    except (pa.ArrowException, ValueError, TypeError) as error:
+    except (pa.ArrowException, ValueError, TypeError, OverflowError, RecursionError) as error:
         raise source.fault(f"the file is damaged, or its parts differ: {error}") from None
     data_type = source.options.data_type
     if data_type == "frame" or (not data_type and _COLUMNS_KEY in (table.schema.metadata or {})):

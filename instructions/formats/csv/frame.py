@@ -18,7 +18,7 @@ from ..lines import Block
 from ..numerals import PLAIN, NumberStyle, guess_style, is_ambiguous, is_number
 from ..source import Source
 from .column_stack import ColumnStack
-from .table import Table
+from .table import Table, WholeTable
 from .words import texts
 
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
@@ -26,7 +26,7 @@ _WORDS_TO_GUESS_FROM = 1000
 
 
 def read_frame(source: Source) -> Frame:
-    table = Table(source)
+    table = WholeTable(source)
     schema = source.options.types(table.width)
     if len(schema) > table.width:
         raise source.schema_misfit(table.width)

@@ -19,7 +19,7 @@ from ..lines import Block
 from ..numerals import plain_table
 from ..source import Source
 from .records import BLANKS, Record
-from .table import Table
+from .table import Table, WholeTable
 
 
 class _Cells(NamedTuple):
@@ -29,7 +29,7 @@ class _Cells(NamedTuple):
 
 
 def read_matrix(source: Source) -> Matrix:
-    table = Table(source)
+    table = WholeTable(source)
     table.tell_style(table.style)
     return parsed_rows(table).matrix(used_shape(table))
 

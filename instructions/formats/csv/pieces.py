@@ -17,7 +17,7 @@ from .extent import Extent
 from .layout import Layout
 from .matrix import parsed_rows, used_shape
 from .records import Dialect
-from .table import Table
+from .table import Table, WholeTable
 
 
 class _Piece(NamedTuple):
@@ -38,7 +38,7 @@ def read_in_pieces(source: Source, readers: Readers) -> Matrix | None:
         return None
     if "\n".encode(source.options.encoding or "ascii") != b"\n":
         return None
-    table = Table(source)
+    table = WholeTable(source)
     lines, size = count_line_ends(table.top.data), table.size
     nbytes = source.session.dtype.itemsize * table.width * size * lines / (len(table.top.data) or 1)
     if not (spans := readers.spans(size if lines > 1 else 1, nbytes)):
@@ -99,8 +99,12 @@ class _PieceOfTable(Table):
     def __init__(
         self, source: Source, piece: _Piece, dialect: Dialect, layout: Layout, style: NumberStyle
     ) -> None:
-        self.source, self.dialect, self.style, self._piece = source, dialect, style, piece
-        self.take_layout(layout, piece.stop - piece.start, 0)
+        super().__init__(source, dialect, layout, piece.stop - piece.start)
+        self._style, self._piece = style, piece
+
+    @property
+    def style(self) -> NumberStyle:
+        return self._style
 
     def body(self) -> Iterator[Block]:
         piece, source = self._piece, self.source

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -16,7 +17,7 @@ from ..numerals import NumberStyle, guess_style
 from ..source import Source
 from .extent import Extent
 from .layout import Layout, choose_dialect, find_layout
-from .records import Record
+from .records import Dialect, Record
 
 T = TypeVar("T")
 
@@ -27,47 +28,25 @@ _WIDEST = 4000
 _MOST_THREADS = 8
 
 
-class Table:
-    def __init__(self, source: Source) -> None:
-        self.source = source
-        files = (self._peeked(blocks_of(source, part)) for part in source.parts)
-        self._files = (file for file in files if file is not None)
-        first = next(self._files, None)
-        if first is None:
-            raise source.fault("the file is empty")
-        self.dialect = choose_dialect(source, first[0])
-        self._blocks = self.dialect.whole_records(first[1])
-        top = next(self._blocks)
-        size = sum(part.rough_size for part in source.parts)
-        self.take_layout(find_layout(source, self.dialect, top), size, len(top.data))
-        self.top = top.since(self.layout.start)
+class Table(ABC):
+    """About `size` bytes of rows in a known layout."""
 
-    def take_layout(self, layout: Layout, size: int, size_of_top: int) -> None:
-        self.layout, self.width, self.size = layout, layout.width, size
+    def __init__(
+        self, source: Source, dialect: Dialect, layout: Layout, size: int, size_of_top: int = 0
+    ) -> None:
+        self.source, self.dialect, self.layout = source, dialect, layout
+        self.width, self.size = layout.width, size
         self.is_narrow = self.width <= _WIDEST
         self.expected_blocks = 1.2 * size / max(size_of_top, BLOCK_BYTES)
         self.extent = Extent(self.width)
 
-    @staticmethod
-    def _peeked(blocks: Iterator[Block]) -> tuple[Block, Iterator[Block]] | None:
-        first = next(blocks, None)
-        return (first, chain([first], blocks)) if first and first.data else None
+    @property
+    @abstractmethod
+    def style(self) -> NumberStyle: ...
 
-    @cached_property
-    def style(self) -> NumberStyle:
-        """How numbers are written, as the options say or the first block shows."""
-        if self.source.options.decimal:
-            return NumberStyle(self.source.options.decimal, grouped=True)
-        data = self.top.data
-        if b"," not in data or (self.dialect.sep == "," and b'"' not in data):
-            return NumberStyle()
-        is_numeric = [type.dtype for type in self.source.options.types(self.width)]
-        cells = {
-            cell
-            for record in self.dialect.records(self.top)
-            for cell in (compress(record.cells, is_numeric) if is_numeric else record.cells)
-        }
-        return guess_style(cells) if any("," in cell for cell in cells) else NumberStyle()
+    @abstractmethod
+    def body(self) -> Iterator[Block]:
+        """Whole records, with no title or header. It can be gone through only once."""
 
     def tell_style(self, style: NumberStyle) -> None:
         if style != NumberStyle() and not self.source.options.decimal:
@@ -96,12 +75,6 @@ class Table:
                     block, future = ahead.popleft()
                     yield block, future.result()
             yield from ((block, future.result()) for block, future in ahead)
-
-    def body(self) -> Iterator[Block]:
-        yield self.top
-        yield from self._blocks
-        for _, blocks in self._files:
-            yield from map(self.without_header, self.dialect.whole_records(blocks))
 
     def without_header(self, block: Block) -> Block:
         """A block of a later part, which may start by repeating the header."""
@@ -146,3 +119,47 @@ class Table:
         if count != count_line_ends(block.data) + (block.data[-1:] not in b"\r\n"):
             lines = [record.line for record in self.rows(block)]
         return [block.part.place(lines[row]) for row in rows]
+
+
+class WholeTable(Table):
+    """All parts of a source, in the layout that the top of the first shows."""
+
+    def __init__(self, source: Source) -> None:
+        files = (_peeked(blocks_of(source, part)) for part in source.parts)
+        self._files = (file for file in files if file is not None)
+        first = next(self._files, None)
+        if first is None:
+            raise source.fault("the file is empty")
+        dialect = choose_dialect(source, first[0])
+        self._blocks = dialect.whole_records(first[1])
+        top = next(self._blocks)
+        size = sum(part.rough_size for part in source.parts)
+        super().__init__(source, dialect, find_layout(source, dialect, top), size, len(top.data))
+        self.top = top.since(self.layout.start)
+
+    @cached_property
+    def style(self) -> NumberStyle:
+        """How numbers are written, as the options say or the first block shows."""
+        if self.source.options.decimal:
+            return NumberStyle(self.source.options.decimal, grouped=True)
+        data = self.top.data
+        if b"," not in data or (self.dialect.sep == "," and b'"' not in data):
+            return NumberStyle()
+        is_numeric = [type.dtype for type in self.source.options.types(self.width)]
+        cells = {
+            cell
+            for record in self.dialect.records(self.top)
+            for cell in (compress(record.cells, is_numeric) if is_numeric else record.cells)
+        }
+        return guess_style(cells) if any("," in cell for cell in cells) else NumberStyle()
+
+    def body(self) -> Iterator[Block]:
+        yield self.top
+        yield from self._blocks
+        for _, blocks in self._files:
+            yield from map(self.without_header, self.dialect.whole_records(blocks))
+
+
+def _peeked(blocks: Iterator[Block]) -> tuple[Block, Iterator[Block]] | None:
+    first = next(blocks, None)
+    return (first, chain([first], blocks)) if first and first.data else None

@@ -99,6 +99,7 @@ def test_ordinary_text_files(content, options):
         (b"\x93NUMPY\1\0", {"format": "csv"}, "said to be csv, but is npy"),
         ("1,2\n", {"format": "hdf5"}, "'hdf5' is not supported"),
         ("1,2\n", {"sep": ""}, "'sep' is ''"),
+        ("1,2\n", {"data_type": "frame", "naStrings": "\ud800"}, "half of a UTF-16"),
         ("1,2\n", {"rows": 1.5}, "'rows' is 1.5"),
     ],
 )
