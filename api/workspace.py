@@ -30,7 +30,10 @@ class Workspace:
         self.functions: dict[str, Definition] = {}
         #: The files that were sourced, by their prefixes.
         self.sourced: dict[str, Module] = {}
+        #: The pieces whose functions are still in use.
         self._modules: list[Module] = []
+        #: The latest `setwd`, if there was one, with which each later piece begins.
+        self._setwd: list[syntax.Statement] = []
 
     def run(
         self,
@@ -47,7 +50,7 @@ class Workspace:
                 for name, value in (inputs or {}).items()
             }
             known = self.variables | given
-            words = set(re.findall(r"[\w.]+", source.text))
+            words = set(re.findall(r"\w+", source.text))
             read = {name: value for name, value in known.items() if name in words}
             try:
                 program, entry, assigned = self._compiled(source, read)
@@ -62,6 +65,9 @@ class Workspace:
                 _share(self._modules, *earlier)
                 raise
         self.variables = known
+        for each in program.compiler.modules.main.script.statements:
+            if isinstance(each, syntax.Import) and each.prefix is None:
+                self._setwd = [syntax.Import(0, 0, each.path, None)]
         self._modules = list({each.module: None for each in self.functions.values()})
         return {name: _unshared(value) for name, value in handed.items()}
 
@@ -79,6 +85,7 @@ class Workspace:
     def _compiled_as(
         self, source: Source, script: syntax.Script, read: Mapping[str, Value]
     ) -> tuple[Program, Entry, list[str]]:
+        script = syntax.Script([*self._setwd, *script.statements], script.functions)
         found = Found(source.name, source, partial(_already_parsed, script))
         program = Program(self.engine, found, self._arguments)
         main = program.compiler.modules.main

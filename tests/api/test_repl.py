@@ -62,7 +62,7 @@ def test_sourced_files_settings_and_arguments_last(typed, tmp_path):
     (tmp_path / "m.dml").write_text(
         "# Twice x.\nf = function(double x) return (double y) { y = 2 * x }"
     )
-    text = f'source("{tmp_path}/m.dml") as m\nm::f($k)\nhelp(m::f)\nhelp(m)\n'
+    text = f'setwd("{tmp_path}")\nsource("m.dml") as m\nm::f($k)\nhelp(m::f)\nhelp(m)\n'
     text += "as.scalar(matrix(0.1, 1, 1)) == 0.1"
     shown, _ = typed(text, "--set", "precision=single", "-nvargs", "k=4")
     header = "f(double x) return (double y)"
