@@ -194,7 +194,7 @@ def _callable(program: Program, function: Definition) -> Callable[..., Any]:
         try:
             entry = program.call(function, names, len(outputs))
         except Fault as fault:
-            raise error_at(function.module.span(function.node), fault.message, fault.help) from None
+            raise fault.at(function.module.span(function.node)) from None
         with program.engine.running():
             exchange = Exchange(program.engine)
             given = enumerate(zip(names, [*positional, *named.values()], strict=True), 1)

@@ -165,7 +165,11 @@ class _Parser(argparse.ArgumentParser):
             if flag not in self._flags:
                 hint = did_you_mean(flag, self._flags)
                 self.error(f"{self.prog} has no option {flag}" + (f"; {hint}" if hint else ""))
-        return self.parse_args(words)
+        options, extra = self.parse_known_args(words)
+        if extra:
+            is_argument = "=" in extra[0] and "-nvargs" in self._flags
+            self.error(f"unexpected '{extra[0]}'" + "; put -nvargs before it" * is_argument)
+        return options
 
 
 def _all_usages() -> str:

@@ -72,7 +72,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _rows(self, X: Any, *, reset: bool) -> Any:
         """A table stays as it is, since its columns may be text."""
         if reset:  # a fit that fails must not leave the old model beside new columns and classes
-            vars(self).pop("model_", None)
+            self.__dict__.pop("model_", None)
         if is_table(X):
             return validate_data(self, X, reset=reset, skip_check_array=True)
         checks = {"accept_sparse": "csr", "dtype": np.float64, "ensure_all_finite": "allow-nan"}

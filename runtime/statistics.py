@@ -148,7 +148,7 @@ def _new_bytes(value: Any, arguments: tuple[Any, ...]) -> int:
         ):
             return 0
     if (non_zeros := getattr(value, "nnz", None)) is not None:
-        return 12 * int(non_zeros)
+        return 12 * int(non_zeros)  # a double and its column
     return int(getattr(value, "nbytes", 0))
 
 

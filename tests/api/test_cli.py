@@ -45,6 +45,7 @@ def test_an_argument_may_have_quotes_and_escapes(dmlrt):
         (["train.dml"], 1, "cannot read train.dml"),
         (["-f", ""], 1, "cannot read"),
         (["trian", "model.toml"], 2, "did you mean 'train'"),
+        (["a.dml", "n=1"], 2, "put -nvargs before it"),
         (["run", "a.dml"], 2, "dmlrt FILE"),
         (["-sead", "3"], 2, "did you mean '-seed'"),
         (["-s", "x = 1", "-stat"], 2, "did you mean '-stats'"),
