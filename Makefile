@@ -21,13 +21,14 @@ types: .venv/test-installed
 	cd "$$view" && "$(CURDIR)/$(BIN)/mypy" --config-file "$(CURDIR)/pyproject.toml" \
 		--cache-dir "$(CURDIR)/.mypy_cache" -p dmlrt
 
-$(BIN)/python:
+# Not python, which a venv that failed for want of ensurepip leaves behind.
+$(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
-.venv/demo-installed: pyproject.toml | $(BIN)/python
+.venv/demo-installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q -e ".[examples]"
 	touch $@
 
-.venv/test-installed: pyproject.toml | $(BIN)/python
+.venv/test-installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q -e ".[apache,examples,dev]"
 	touch $@
