@@ -56,7 +56,7 @@ def _pieces(is_interactive: bool) -> Iterator[str]:
     while True:
         try:
             line = input(("...> " if text else "dml> ") if is_interactive else "")
-            if state is State.MAY_GO_ON and not re.match(r"\s*else\b", line):
+            if state is State.MAY_GO_ON and not re.match(r"\s*(else\b|#)", line):
                 yield text
                 text, state = "", State.ENDED
             if text or line.strip():

@@ -32,6 +32,7 @@ def typed(monkeypatch, capsys):
         ("# a comment\n\nx = 1 # (\nx", ["1"]),
         ('L = list(a=1)\nas.scalar(L["a"])\nquit()\n2', ["1"]),
         ("1\nexit\n2", ["1"]),
+        ("if (FALSE) print(1)\n# or\nelse print(2)", ["2"]),
         (
             "g = function() return (int y) { y = 1 }\n"
             "f = function(int x) return (int y) {\n y = x + g()\n}\nf(1)\n"
