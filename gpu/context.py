@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -58,6 +58,7 @@ class GPUContext(Owner):
         self.narrows = precision not in ("double", "single")
         self._loader = Loader()
         self._lock = threading.RLock()
+        self._has_failed = False
         self._launchers: dict[Hashable, Launcher] = {}
         #: For `cellwise`: launches that are laid out already, by expression and layouts.
         self.prepared_launches: dict[Hashable, Any] = {}
@@ -191,9 +192,11 @@ class GPUContext(Owner):
                 yield
                 self.synchronize()
             except BaseException:
-                # A card that has failed refuses these too, which must not hide the first error.
-                with suppress(GPUError):
+                # A card that has failed refuses all calls, which must not hide the first error.
+                try:
                     self.driver.synchronize()
+                except GPUError:
+                    self._has_failed = True
                 with suppress(GPUError):
                     self.plans.clear()
                     self.memory.free_since(first, (*MOVABLE_KINDS, "workspace"))
@@ -252,7 +255,8 @@ class GPUContext(Owner):
             for name in ("cublas", "cudnn", "_bridge"):
                 vars(self).pop(name, None)
             self.require_open().callback(self.plans.clear)
-            with CAPTURE_LOCK, self.driver.current():
+            said_already = suppress(GPUError) if self._has_failed else nullcontext()
+            with said_already, CAPTURE_LOCK, self.driver.current():
                 super().close()
 
     def _require_usable_card(self) -> None:

@@ -12,7 +12,7 @@ from ...gpu.errors import NotCapturable
 from ...instructions.session import Site
 from ...instructions.values import kind_of, type_of
 from ...lang import ir
-from ...lang.errors import Caller, DMLError, Fault, Span, error_at
+from ...lang.errors import Caller, DMLError, Fault, Span
 from ...lang.fusion.regions import Region, chooses_mask, split_into_regions
 from ...lang.misfits import CONDITION, operand_notes
 from ...lang.types import Kind, Type
@@ -82,8 +82,7 @@ class Tracer:
         self, function: ir.Function, given: dict[ir.Value, Traced], callers: list[Caller]
     ) -> _Frame:
         if function not in self._reads:
-            read = (value for each in ir.walk(function.body) for value in ir.read_by(each))
-            self._reads[function] = Counter([*read, *function.results])
+            self._reads[function] = ir.read_counts(function)
         return _Frame(function, given, self._reads[function], callers)
 
     def _block(self, frame: _Frame, block: ir.Block) -> None:
@@ -250,4 +249,4 @@ class Tracer:
 
 
 def _located(span: Span, notes: tuple[str, ...], fault: Fault) -> DMLError:
-    return DMLError(replace(error_at(span, fault.message, fault.help).diagnostic, notes=notes))
+    return DMLError(replace(fault.at(span).diagnostic, notes=notes))

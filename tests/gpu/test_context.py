@@ -43,6 +43,18 @@ def test_a_failure_of_any_call_is_typed_and_leaks_nothing(fake):
     assert number > 25
 
 
+def test_closing_a_card_that_has_failed_does_not_hide_the_first_error(fake, monkeypatch):
+    def refuse():
+        raise LibraryError("cuStreamSynchronize", 702, "the launch timed out")
+
+    with pytest.raises(LibraryError, match="cuMemsetD8Async"), GPUContext() as gpu, gpu.scope():
+        cell = gpu.empty((1,))
+        monkeypatch.setattr(gpu.driver, "synchronize", refuse)
+        fake.fail_call(1)
+        gpu.zero(cell)
+    assert gpu.closed
+
+
 @pytest.mark.parametrize(
     ("status", "error"), [(2001, LibraryError), (3007, NotSupported), (4004, OutOfDeviceMemory)]
 )
