@@ -82,9 +82,10 @@ def _parse_value(text: str) -> Any:
     import tomllib
 
     try:
-        return tomllib.loads(f"value = {text}")["value"]
+        parsed = tomllib.loads(f"value = {text}")
     except (ValueError, RecursionError):
         return text
+    return text if _is_too_deep(parsed) else parsed["value"]
 
 
 def _at_line(source: Source, line: int, column: int) -> Span:

@@ -5,6 +5,7 @@ from dmlrt.gpu import GPUSettings
 from dmlrt.option_values import config_of
 from dmlrt.options import parse_options
 from dmlrt.runtime.config import settings_of
+from dmlrt.runtime.config_files import parse_assignment
 
 
 def from_text(tmp_path, text):
@@ -109,3 +110,8 @@ def test_what_is_no_dict_or_no_path_is_refused(tmp_path):
         with pytest.raises(TypeError):
             Config.from_file(file.fileno())
         assert file.read() == ""
+
+
+def test_a_value_that_nests_without_end_is_refused_by_its_key():
+    with pytest.raises(DMLError, match="threads must be a whole number"):
+        Config.from_dict(parse_assignment("threads={" + "a." * 1500 + "a=1}"))
