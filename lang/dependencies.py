@@ -2,7 +2,7 @@
 
 There are three outcomes. Iterations that are shown to be independent run in parallel. A
 dependency that is found is an error. If neither can be shown, the loop runs in order, with a
-warning, so the result is always that of `for`.
+warning, so the result is that of `for`.
 """
 
 from __future__ import annotations

@@ -1,4 +1,8 @@
-"""Whether two iterations of a loop can index the same cells."""
+"""Whether two iterations of a loop can index the same cells.
+
+An inner loop is taken to count up unless it is known to count down. Otherwise the usual loop over
+a block, `for (j in ((i - 1) * k + 1):(i * k))`, would keep its `parfor` from running in parallel.
+"""
 
 from __future__ import annotations
 

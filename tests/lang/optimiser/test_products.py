@@ -1,4 +1,4 @@
-"""Each rewrite where it must fire and where it must not, against the unoptimised path."""
+"""The rewrites of products: where they fire, and that they change no result."""
 
 import numpy as np
 import pytest
