@@ -16,8 +16,9 @@ from typing import NamedTuple
 
 from .errors import Unavailable
 from .functions import ENTRY
+from .machine import architecture
 
-LINKS_ITSELF = sys.platform == "linux" and os.uname().machine == "x86_64" and sys.maxsize > 2**32
+LINKS_ITSELF = sys.platform == "linux" and architecture() == "x86_64" and sys.maxsize > 2**32
 
 _WORD = ctypes.c_int64
 _PROTOTYPE = ctypes.CFUNCTYPE(_WORD, ctypes.c_char_p, _WORD, _WORD, _WORD)

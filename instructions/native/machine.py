@@ -1,11 +1,20 @@
-"""What is known of the processor without loading LLVM."""
+"""What is known of the processor, where possible without loading LLVM."""
 
 from __future__ import annotations
 
 import functools
+import platform
 from itertools import takewhile
 
+from .errors import Unavailable
+
 _DESCRIBING = ("vendor_id", "cpu family", "model", "flags", "Features", "CPU impl", "CPU part")
+
+
+def architecture() -> str:
+    """That of this process. Under an emulator, `/proc/cpuinfo` may tell of another."""
+    name = platform.machine().lower()
+    return {"amd64": "x86_64", "aarch64": "arm64"}.get(name, name)
 
 
 @functools.cache
@@ -20,20 +29,22 @@ def processor() -> str:
         return "".join(found)
     from .llvm import host
 
-    return " ".join(host()).replace(",", " ").replace("+", "")
+    try:
+        return " ".join(host()).replace(",", " ").replace("+", "")
+    except Unavailable:  # Sizes are asked for before anyone knows whether a kernel will run.
+        return ""
+
+
+def _x86_features() -> list[str]:
+    return processor().split() if architecture() == "x86_64" else []
 
 
 @functools.cache
 def register_bytes() -> int:
-    features = processor().split()
+    features = _x86_features()
     return 64 if "avx512f" in features else 32 if "avx" in features else 16
 
 
 @functools.cache
 def has_fma() -> bool:
-    return bool({"fma", "asimd", "neon"} & set(processor().split()))
-
-
-@functools.cache
-def register_count() -> int:
-    return 32 if {"avx512f", "asimd", "neon"} & set(processor().split()) else 16
+    return architecture() == "arm64" or "fma" in _x86_features()

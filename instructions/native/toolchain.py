@@ -13,7 +13,7 @@ from ...gpu import disk_cache
 from . import loading, pool
 from .errors import Unavailable
 from .functions import NativeFunction
-from .machine import processor
+from .machine import architecture, processor
 
 _SECTION = "cpu-kernels"
 # Threads that need one kernel wait for the first to compile it. A fork waits too, because the
@@ -70,4 +70,5 @@ def _compiler() -> str:
         ours = disk_cache.key_of_files(sorted(Path(__file__).parent.glob("*.py")))
     except (ImportError, OSError) as error:
         raise Unavailable(f"the compiler cannot be loaded: {error}") from error
-    return f"{llvmlite.__version__} {ours} {sys.platform} {object.__basicsize__} {processor()}"
+    system = f"{sys.platform} {architecture()} {object.__basicsize__}"
+    return f"{llvmlite.__version__} {ours} {system} {processor()}"
