@@ -19,47 +19,61 @@ _SUMS_IN_FLIGHT = 8
 
 
 def product_call(out: Writer, place: int) -> str:
-    group, layout, down = out.group, out.layout, out.down
-    node = node_at(group, place)
+    node = node_at(out.group, place)
     a, b = places_read(node)
-    depth, cols = width_of(group, a), width_of(group, place)
-    if is_sparse_at(group, a):
-        csr = f"m{a}, columns{a}, values{a}"
-        if node.role is Role.PRODUCT and cols == 1:
-            are_short = f"x{a}[rows] < {SHORT_ROW} * rows"
-            return f"sparse_times_column(m{place}, {csr}, x{b}, count, {are_short})"
-        if node.role is Role.PRODUCT:
-            return f"sparse_times_matrix(m{place}, {csr}, x{b}, count, {cols})"
-        target = f"s{place}, {layout.sums[place].padded}"
-        return f"add_sparse_cross_product({target}, {csr}, m{b}, {down(b)}, count, {cols})"
-
-    def fetching(streamed: int, cells_of_step: float) -> str:
-        """The products that read an input share the fetching of its next block."""
-        if streamed >= len(group.inputs):
-            return f"m{streamed}, 0"
-        readers = [
-            at
-            for at, each in enumerate(group.nodes, len(group.inputs))
-            if each.role in PRODUCTS and streamed in each.operands
-        ]
-        rows_ahead = f"(count + count * {readers.index(place)} // {len(readers)})"
-        pace = math.ceil(cells_of_step / len(readers))
-        return f"m{streamed} + {rows_ahead} * {down(streamed)}, {pace}"
-
+    if is_sparse_at(out.group, a):
+        return _sparse_call(out, place, a, b)
     if node.role is Role.CROSS_PRODUCT:
-        sums = layout.sums[place]
-        a, b = (b, a) if sums.transposed else (a, b)
-        heights = [sums.rows] if sums.rows in _VECTORS else [4, 5, 6]
-        height, width, tiles = _tile(sums.rows, sums.cols, heights, layout.lanes)
-        operands = f"m{a}, {down(a)}, {sums.rows}, m{b}, {down(b)}, {sums.cols}"
-        tiling = f"{height}, {width}, {fetching(b, sums.cols / tiles)}"
-        return f"add_cross_product(s{place}, {sums.padded}, {operands}, count, {tiling})"
-    operands = f"m{place}, m{a}, {down(a)}, x{b}, count, {out.width(depth)}"
+        return _cross_call(out, place, a, b)
+    depth, cols, lanes = width_of(out.group, a), width_of(out.group, place), out.layout.lanes
+    operands = f"m{place}, {_rows(out, a)}, x{b}, count, {out.width(depth)}"
     if cols == 1:
-        return f"times_column({operands}, {fetching(a, ROWS_OF_DOTS * min(depth, layout.lanes))})"
-    height, width, tiles = _tile(_ROWS_OF_TILES, cols, [4, 6], layout.lanes)
-    tiling = f"{height}, {width}, {fetching(a, _ROWS_OF_TILES / tiles)}"
-    return f"times_matrix({operands}, {cols}, {tiling})"
+        ahead, pace = _fetching(out, place, a, ROWS_OF_DOTS * min(depth, lanes))
+        return f"times_column({operands}, {ahead}, {pace})"
+    height, width, tiles = _tile(_ROWS_OF_TILES, cols, [4, 6], lanes)
+    ahead, pace = _fetching(out, place, a, _ROWS_OF_TILES / tiles)
+    return f"times_matrix({operands}, {cols}, {ahead}, Tiling({height}, {width}, {pace}))"
+
+
+def _cross_call(out: Writer, place: int, a: int, b: int) -> str:
+    sums = out.layout.sums[place]
+    a, b = (b, a) if sums.transposed else (a, b)
+    heights = [sums.rows] if sums.rows in _VECTORS else [4, 5, 6]
+    height, width, tiles = _tile(sums.rows, sums.cols, heights, out.layout.lanes)
+    ahead, pace = _fetching(out, place, b, sums.cols / tiles)
+    factors = f"{_rows(out, a)}, {sums.rows}, {_rows(out, b)}, {sums.cols}"
+    tiling = f"{ahead}, Tiling({height}, {width}, {pace})"
+    return f"add_cross_product(Rows(s{place}, {sums.padded}), {factors}, count, {tiling})"
+
+
+def _sparse_call(out: Writer, place: int, a: int, b: int) -> str:
+    S, cols = f"Compressed(values{a}, columns{a}, m{a})", width_of(out.group, place)
+    if node_at(out.group, place).role is Role.CROSS_PRODUCT:
+        sums = f"s{place}, {out.layout.sums[place].padded}"
+        return f"add_sparse_cross_product({sums}, {S}, {_rows(out, b)}, count, {cols})"
+    if cols == 1:
+        are_short = f"x{a}[rows] < {SHORT_ROW} * rows"
+        return f"sparse_times_column(m{place}, {S}, x{b}, count, {are_short})"
+    return f"sparse_times_matrix(m{place}, {S}, x{b}, count, {cols})"
+
+
+def _rows(out: Writer, place: int) -> str:
+    return f"Rows(m{place}, {out.down(place)})"
+
+
+def _fetching(out: Writer, place: int, streamed: int, cells_of_step: float) -> tuple[str, int]:
+    """Where to fetch from, and the pace. The products that read an input share its next block."""
+    group = out.group
+    if streamed >= len(group.inputs):
+        return f"m{streamed}", 0
+    readers = [
+        at
+        for at, each in enumerate(group.nodes, len(group.inputs))
+        if each.role in PRODUCTS and streamed in each.operands
+    ]
+    rows_ahead = f"(count + count * {readers.index(place)} // {len(readers)})"
+    ahead = f"m{streamed} + {rows_ahead} * {out.down(streamed)}"
+    return ahead, math.ceil(cells_of_step / len(readers))
 
 
 def _tile(rows: int, cols: int, heights: list[int], lanes: int) -> tuple[int, int, int]:

@@ -13,12 +13,11 @@ from ..native.language import (
     real,
     rolled,
     scratch,
-    splat,
-    store,
     sum_of,
-    unrolled,
     where,
 )
+from ..tuned.compressed import Compressed, Panel, gather_rows, row_times_column, scatter_row
+from ..tuned.tiles import Rows
 
 #: Rows with fewer cells than this, on average, are short.
 SHORT_ROW = 10
@@ -26,30 +25,20 @@ _LANES, _WINDOW = 16, 1024
 
 
 @native
-def _dot(first: int, stop: int, columns: Array, values: Array, v: Array) -> float:
-    total = 0.0
-    for at in rolled(first, stop):
-        total += values[at] * v[columns[at]]
-    return total
-
-
-@native
-def sparse_times_column(
-    out: Array, starts: Array, columns: Array, values: Array, v: Array, rows: int, are_short: bool
-) -> None:
+def sparse_times_column(out: Array, S: Compressed, v: Array, rows: int, are_short: bool) -> None:
     """A wrong guess of where a short row ends costs the processor more than the row. So the terms
     of many rows are formed in one loop, and each row's are then added up under a mask."""
-    terms = scratch(_WINDOW + _LANES, real(0))
+    terms, starts = scratch(_WINDOW + _LANES, real(0)), S.starts
     i = 0
     while i < rows:
         first = starts[i]
         stop = min(starts[rows], first + _WINDOW)
         if not are_short or starts[i + 1] > stop:
-            out[i] = _dot(first, starts[i + 1], columns, values, v)
+            out[i] = row_times_column(S, i, v)
             i += 1
             continue
         for at in range(first, stop):
-            terms[at - first] = values[at] * v[columns[at]]
+            terms[at - first] = S.values[at] * v[S.columns[at]]
         while i < rows and starts[i + 1] <= stop:
             row, count = terms + (starts[i] - first), starts[i + 1] - starts[i]
             sums = where(iota(_LANES) < count, load(row, 0, _LANES), 0)
@@ -60,37 +49,22 @@ def sparse_times_column(
 
 
 @native
-def sparse_times_matrix(
-    out: Array, starts: Array, columns: Array, values: Array, b: Array, rows: int, cols: Constant
-) -> None:
-    L = lanes_of(values)
-    vectors = (cols + L - 1) // L
-    sums = scratch(vectors, splat(real(0), L))
+def sparse_times_matrix(out: Array, S: Compressed, b: Array, rows: int, cols: Constant) -> None:
+    panel = Panel((cols + lanes_of(b) - 1) // lanes_of(b), cols)
     for i in rolled(rows):
-        for n in unrolled(vectors):
-            sums[n] = 0
-        for at in rolled(starts[i], starts[i + 1]):
-            for n in unrolled(vectors):
-                cells = load(b, columns[at] * cols + n * L, L, cols - n * L)
-                sums[n] = fma(values[at], cells, sums[n])
-        for n in unrolled(vectors):
-            store(out, i * cols + n * L, sums[n], cols - n * L)
+        gather_rows(S, S.starts[i], S.starts[i + 1], Rows(b, cols), panel, out + i * cols)
 
 
 @native
 def add_sparse_cross_product(
-    sums: Array, padded: Constant, starts: Array, columns: Array, values: Array,
-    b: Array, b_down: int, rows: int, cols: Constant,
-) -> None:  # fmt: skip
-    L = lanes_of(sums)
-    row = scratch(max(padded // L, 1), splat(real(0), L))
+    sums: Array, padded: Constant, S: Compressed, B: Rows, rows: int, cols: Constant
+) -> None:
     for i in rolled(rows):
-        factor = b[i * b_down]
-        for n in unrolled(padded // L):
-            row[n] = load(b, i * b_down + n * L, L, cols - n * L)
-        for at in rolled(starts[i], starts[i + 1]):
-            target, value = sums + columns[at] * padded, values[at]
-            if cols == 1:
-                target[0] = fma(value, factor, target[0])
-            for n in unrolled(padded // L):
-                store(target, n * L, fma(value, row[n], load(target, n * L, L)))
+        b = B.cells + i * B.down
+        if cols > 1:
+            scatter_row(S, i, b, Panel(padded // lanes_of(sums), cols), Rows(sums, padded))
+        else:
+            factor = b[0]
+            for at in rolled(S.starts[i], S.starts[i + 1]):
+                total = sums + S.columns[at]
+                total[0] = fma(S.values[at], factor, total[0])

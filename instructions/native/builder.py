@@ -36,10 +36,9 @@ _ROLLED = """
 
 
 class Builder:
-    def __init__(self, declarations: set[str], real: Number, reorders: bool = False) -> None:
+    def __init__(self, declarations: set[str], real: Number) -> None:
         self.real = real
         self._declarations = declarations
-        self._float_flags = " reassoc contract" if reorders else ""
         self._numbers = itertools.count()
         self._allocations: list[str] = []
         self._lines: list[str] = []
@@ -153,8 +152,7 @@ class Builder:
             return self._floor_division(symbol, a, b)
         if symbol not in _OPCODES[type.kind]:
             raise CompileError(f"{symbol} does not apply to {type}")
-        flags = self._float_flags if type.kind == "f" else ""
-        return self.emit(type, f"{_OPCODES[type.kind][symbol]}{flags} {a}, {b.name}")
+        return self.emit(type, f"{_OPCODES[type.kind][symbol]} {a}, {b.name}")
 
     def _floor_division(self, symbol: str, a: Value, b: Value) -> Value:
         if b.name.isdigit() and (divisor := int(b.name)).bit_count() == 1:

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 from .builder import Builder
 from .errors import CompileError
-from .functions import NativeFunction
+from .functions import NativeFunction, is_record_type
 from .intrinsics import INTRINSICS, lane
-from .values import BOOL, Number, Type, Value, common_type, type_of
+from .values import BOOL, Number, Type, Value, common_type, is_record, type_of
 
 _OPERATORS: dict[type, tuple[str, Callable[[Any, Any], Any]]] = {
     ast.Add: ("+", operator.add),
@@ -58,9 +58,8 @@ class Expressions:
             case ast.Name(name):
                 found = self.locals[name] if name in self.locals else self._find(name)
                 return self.read(found) if isinstance(found, Variable) else found
-            # The cache's key would miss what another module's attribute stands for.
-            case ast.Attribute(owner, name) if self(owner) is math:
-                return getattr(math, name)
+            case ast.Attribute(owner, name):
+                return self._attribute(self(owner), name)
             case ast.Tuple(items):
                 return [self(each) for each in items]
             case ast.BinOp(left, op, right):
@@ -155,6 +154,12 @@ class Expressions:
         code.start(after)
         return self.read(result)
 
+    def _attribute(self, owner: Any, name: str) -> Any:
+        # The cache's key would miss what another module's attribute stands for.
+        if owner is not math and not (is_record(owner) and name in owner._fields):
+            raise CompileError(f"{name} is neither a field of a record nor part of math")
+        return getattr(owner, name)
+
     def _item(self, owner: Any, index: Any) -> Any:
         if not isinstance(owner, Value):
             if isinstance(index, Value):
@@ -167,8 +172,8 @@ class Expressions:
     def _called(self, callee: Any, arguments: list[Any]) -> Any:
         if isinstance(callee, NativeFunction):
             return self._call(self.code, callee, arguments)
-        if callee is len:
-            return len(arguments[0])
+        if is_record_type(callee):
+            return callee(*arguments)
         if callee not in INTRINSICS:
             raise CompileError(f"{callee!r} cannot be called from native code")
         return INTRINSICS[callee](self.code, *arguments)

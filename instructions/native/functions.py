@@ -21,7 +21,7 @@ import re
 import struct
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, ForwardRef, TypeGuard, overload
 
 import numpy as np
 
@@ -79,12 +79,10 @@ class NativeFunction:
         names: Mapping[str, Any],
         mentioned: tuple[str, ...],
         *,
-        reorders: bool = False,
         inlines: bool = True,
         fixed: Mapping[str, Any] | None = None,
     ) -> None:
         self.name = name
-        self.reorders = reorders
         self.inlines = inlines
         self._read = read
         self._names = names
@@ -109,12 +107,9 @@ class NativeFunction:
         """The function with other numbers, or native functions, for names of its module."""
         key = tuple(fixed.items())
         if key not in self._specialised:
-            self._specialised[key] = NativeFunction(
-                *(self.name, self._read, self._names, self._mentioned),
-                reorders=self.reorders,
-                inlines=self.inlines,
-                fixed={**self._fixed, **fixed},
-            )
+            source = self.name, self._read, self._names, self._mentioned
+            fixed = {**self._fixed, **fixed}
+            self._specialised[key] = NativeFunction(*source, inlines=self.inlines, fixed=fixed)
         return self._specialised[key]
 
     def variant(self, arguments: tuple[Any, ...]) -> Variant:
@@ -130,6 +125,10 @@ class NativeFunction:
     def text(self) -> str:
         return self._read()
 
+    def record_type(self, annotation: str) -> type | None:
+        found = self._names.get(annotation)
+        return found if is_record_type(found) else None
+
     def find(self, name: str) -> Any:
         for scope in (self._fixed, self._names, vars(builtins)):
             if name in scope:
@@ -140,7 +139,7 @@ class NativeFunction:
         """All that its machine code depends on, found without parsing anything."""
         functions, lines = [self], []
         for function in functions:
-            lines.append(f"{function.name} {function.reorders} {function.inlines}")
+            lines.append(f"{function.name} {function.inlines}")
             for name in function._mentioned:
                 value = function._fixed.get(name, function._names.get(name))
                 if isinstance(value, NativeFunction):
@@ -149,38 +148,50 @@ class NativeFunction:
                     lines.append(f"{name} is {functions.index(value)}")
                 elif isinstance(value, int | float | tuple):
                     lines.append(f"{name} = {value!r}")
+                elif is_record_type(value):
+                    lines.append(f"{name} has {fields_of(value)}")
         return "\n".join([*lines, *dict.fromkeys(each.text for each in functions)])
 
 
 @overload
 def native(function: Callable[..., Any], /) -> NativeFunction: ...
 @overload
-def native(
-    *, reorders: bool = False, inlines: bool = True
-) -> Callable[[Callable[..., Any]], NativeFunction]: ...
-def native(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
-    """Declare a function at the top level of a module.
-
-    With `reorders`, its own sums and products may be regrouped and fused, so that they vectorise.
-    Without `inlines`, its callers share one copy.
-    """
+def native(*, inlines: bool) -> Callable[[Callable[..., Any]], NativeFunction]: ...
+def native(function: Callable[..., Any] | None = None, /, *, inlines: bool = True) -> Any:
+    """Declare a function at the top level of a module. Without `inlines`, it has one copy."""
     if function is None:
-        return functools.partial(native, **options)
+        return functools.partial(native, inlines=inlines)
     code = function.__code__
     read = functools.partial(_file_text, code.co_filename)
-    return NativeFunction(code.co_name, read, function.__globals__, code.co_names, **options)
+    mentioned = *code.co_names, *map(_name_of, function.__annotations__.values())
+    return NativeFunction(code.co_name, read, function.__globals__, mentioned, inlines=inlines)
 
 
 def native_source(text: str, name: str, names: Mapping[str, Any] | None = None) -> NativeFunction:
     """The function `name` of generated text, which may use `math`, `language` and `names`.
 
-    Its functions are inlined, unless they are recursive or have the decorator `@shared`.
+    Its functions are inlined, unless they are recursive.
     """
     scope = {"math": math, **vars(language), **(names or {})}
     mentioned = tuple(sorted(set(re.findall(r"[^\W\d]\w*", text))))
-    for shared, each in re.findall(r"^(@shared\n)?def (\w+)", text, re.MULTILINE):
-        scope[each] = NativeFunction(each, lambda: text, scope, mentioned, inlines=not shared)
+    for each in re.findall(r"^def (\w+)", text, re.MULTILINE):
+        scope[each] = NativeFunction(each, lambda: text, scope, mentioned)
     return scope[name]
+
+
+def is_record_type(value: object) -> TypeGuard[type]:
+    return isinstance(value, type) and issubclass(value, tuple) and hasattr(value, "_fields")
+
+
+def fields_of(record: type) -> dict[str, str]:
+    """Each field of a record, with the name that annotates it."""
+    return {field: _name_of(hint) for field, hint in record.__annotations__.items()}
+
+
+def _name_of(hint: Any) -> str:
+    if isinstance(hint, ForwardRef):
+        return hint.__forward_arg__
+    return getattr(hint, "__name__", str(hint))
 
 
 @functools.cache

@@ -10,7 +10,7 @@ from typing import Any
 from .builder import Builder
 from .errors import CompileError
 from .language import IN_C_LIBRARY, IN_LLVM, Primitive
-from .machine import has_fma, processor, register_bytes
+from .machine import architecture, has_fma, register_bytes
 from .values import (
     BOOL,
     BYTE,
@@ -141,6 +141,15 @@ def scratch(code: Builder, count: int, like: Operand) -> Value:
 
 
 @_primitive
+def registers(code: Builder, count: int, array: Value) -> Value:
+    zeros = literal(0, _cell(array).times(lanes_of(code, array)))
+    vectors = scratch(code, count, zeros)
+    for place in range(count):
+        code.write(vectors, place, zeros)
+    return vectors
+
+
+@_primitive
 def bits_of(code: Builder, x: Operand) -> Value:
     (value,) = code.alike(x)
     return code.reinterpret(value, value.type._replace(kind="i"))
@@ -150,12 +159,6 @@ def bits_of(code: Builder, x: Operand) -> Value:
 def from_bits(code: Builder, x: Operand) -> Value:
     (value,) = code.alike(x)
     return code.reinterpret(value, value.type._replace(kind="f"))
-
-
-@_primitive
-def high_product(code: Builder, a: Operand, b: Operand) -> Value:
-    wide = [_as(Number("u", 128), code, _as(UNSIGNED, code, each)) for each in (a, b)]
-    return _as(UNSIGNED, code, code.binary(">>", code.binary("*", *wide), 64))
 
 
 @_primitive
@@ -264,7 +267,7 @@ def call_at(code: Builder, address: Operand, *arguments: Operand) -> Value:
 
 @_primitive
 def pause(code: Builder) -> None:
-    if "sse2" in processor().split():
+    if architecture() == "x86_64":
         code.call("llvm.x86.sse2.pause", None)
 
 

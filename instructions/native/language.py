@@ -12,6 +12,8 @@ functions of `math`; its module's numbers and tuples; other native functions; an
 - Nothing checks an index or an int's divisor. `array + n` is the array from its nth cell on.
 - Operators work lane by lane on vectors, and stretch numbers to them. `v[k]` is one lane.
   `a if test else b` chooses lane by lane if its test is a vector, and then computes both.
+- A record is a `NamedTuple` of values that travel together. It may be made, assigned once, read by
+  field, passed and returned. As a parameter it stands for its fields: Python passes `*record`.
 """
 
 from __future__ import annotations
@@ -19,7 +21,8 @@ from __future__ import annotations
 from typing import Any, NamedTuple, TypeAlias
 
 # A parameter that is not annotated as a kind of number has the type of its argument, and the
-# function is compiled once for each combination of those.
+# function is compiled once for each combination of those. Annotations count by their names, so
+# those of a record need `from __future__ import annotations`.
 
 #: The cells of a contiguous array, in the order of memory.
 Array: TypeAlias = Any
@@ -33,6 +36,8 @@ Unsigned: TypeAlias = int
 #: An argument that is known while compiling.
 Constant: TypeAlias = int
 Constants: TypeAlias = tuple[Any, ...]
+#: An argument that stays known while compiling if it is.
+MaybeConstant: TypeAlias = int
 
 #: The functions of `math` that LLVM has itself, and those that the C library has. Unlike Python's,
 #: `floor`, `ceil` and `trunc` give floats.
@@ -60,6 +65,8 @@ rolled = Primitive("rolled")
 #: `scratch(count, like)`: a local array of values such as `like`, not cleared. If all indexes are
 #: known while compiling, it lives in registers.
 scratch = Primitive("scratch")
+#: `registers(count, array)`: a `scratch` of vectors of zeros, as `lanes_of(array)` has them.
+registers = Primitive("registers")
 
 real = Primitive("real")
 unsigned = Primitive("unsigned")
@@ -81,8 +88,7 @@ where = Primitive("where")
 #: Division that cuts towards zero, as in C.
 quotient = Primitive("quotient")
 remainder = Primitive("remainder")
-#: `high_product(a, b)`: the upper half of the product of two unsigned ints.
-high_product = Primitive("high_product")
+#: Whether the exact result for two ints would not fit in one.
 add_overflows = Primitive("add_overflows")
 subtract_overflows = Primitive("subtract_overflows")
 multiply_overflows = Primitive("multiply_overflows")

@@ -11,12 +11,16 @@ from .builder import Builder
 from .errors import CompileError
 from .expressions import Expressions, Variable
 from .language import rolled, unrolled
-from .values import BOOL, DOUBLE, INT, UNSIGNED, Number, Type, Value, type_of
+from .values import BOOL, DOUBLE, INT, UNSIGNED, Number, Type, Value, is_record, type_of
 
 
-def annotated_type(annotation: ast.expr | None, real: Number) -> Number | None:
+def name_of(annotation: ast.expr | None) -> str:
+    return annotation.id if isinstance(annotation, ast.Name) else ""
+
+
+def annotated_type(annotation: str, real: Number) -> Number | None:
     types = {"int": INT, "float": DOUBLE, "bool": BOOL, "Unsigned": UNSIGNED, "Real": real}
-    return types.get(annotation.id) if isinstance(annotation, ast.Name) else None
+    return types.get(annotation)
 
 
 def require_lossless(value: Any, type: Type) -> None:
@@ -48,7 +52,7 @@ class Statements:
         #: Where `continue` and `break` lead.
         self._loops: list[tuple[str, str]] = []
         #: A type, a list of types for a tuple, or None.
-        self.result: Any = annotated_type(definition.returns, code.real)
+        self.result: Any = annotated_type(name_of(definition.returns), code.real)
 
     @property
     def result_type(self) -> Any:
@@ -91,7 +95,7 @@ class Statements:
                     self._assign(target, given)
             case ast.AnnAssign(ast.Name(name), annotation, expression):
                 given = False if expression is None else value(expression)
-                self.bind(name, given, annotated_type(annotation, self._code.real))
+                self.bind(name, given, annotated_type(name_of(annotation), self._code.real))
             case ast.AugAssign(ast.Subscript(owner, index), op, expression):
                 place = self._code.offset(value(owner), value(index))
                 before = self._code.read(place, 0)
@@ -203,7 +207,7 @@ class Statements:
         code = self._code
         if given is None:
             code.leave("ret void")
-        elif isinstance(given, list):
+        elif isinstance(given, list) or is_record(given):
             self.result = self.result or [type_of(each) for each in given]
             packed = Value(self.result_type, "undef")
             for place, (item, type) in enumerate(zip(given, self.result, strict=True)):

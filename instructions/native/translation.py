@@ -5,19 +5,21 @@ from __future__ import annotations
 import ast
 import functools
 from collections.abc import Sequence
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .builder import Builder
 from .errors import CompileError
-from .functions import ENTRY, NativeFunction
+from .functions import ENTRY, NativeFunction, fields_of
 from .intrinsics import array_at
-from .statements import Statements, annotated_type, require_lossless
-from .values import DOUBLE, INT, Number, Pointer, Value, cell_type, literal, type_of
+from .statements import Statements, annotated_type, name_of, require_lossless
+from .values import DOUBLE, INT, Number, Pointer, Value, cell_type, is_record, literal, type_of
 
 #: Parameters that the thread pool fills in.
 _FROM_POOL = ("part", "parts", "seat")
+_STAY_KNOWN = ("Constant", "MaybeConstant")
 # NumPy's C interface fixes that the address of an array's cells follows the object's header.
 _CELLS_OF_ARRAY = object.__basicsize__
 _ATTRIBUTES = 'nounwind "prefer-vector-width"="512" "min-legal-vector-width"="512"'
@@ -32,8 +34,8 @@ def translate(function: NativeFunction, dtypes: Sequence[np.dtype[Any] | None]) 
     cells = [None if each is None else cell_type(each) for each in dtypes]
     module = _Module(next((each for each in cells if each and each.kind == "f"), DOUBLE))
     code = Builder(module.declarations, module.real)
-    parameters = _definition(function).args.args
-    passed = [each for each in parameters if each.arg not in _FROM_POOL]
+    parameters = _parameters(function)
+    passed = [each for each in parameters if each.name not in _FROM_POOL]
     if len(passed) != len(cells):
         raise TypeError(f"{function.name} takes {len(passed)} arguments, not {len(cells)}")
     values = {name: Value(INT, f"%{name}") for name in _FROM_POOL}
@@ -43,17 +45,17 @@ def translate(function: NativeFunction, dtypes: Sequence[np.dtype[Any] | None]) 
         type = annotated_type(parameter.annotation, module.real)
         if (type is None) == (cell is None):
             wanted = "a number" if type else "an array"
-            raise TypeError(f"{function.name} takes {wanted} as {parameter.arg}")
+            raise TypeError(f"{function.name} takes {wanted} as {parameter.name}")
         if cell:
             field = array_at(code, code.binary("+", word, _CELLS_OF_ARRAY), 0)
             word = array_at(code, code.read(field, 0), literal(0, cell))
-            letters += "S" if _is_named(parameter.annotation, "Strided") else "A"
+            letters += "S" if parameter.annotation == "Strided" else "A"
         elif type:
             word = code.reinterpret(word, DOUBLE) if type.kind == "f" else word
             word = code.convert(word, type)
             letters += type.kind
-        values[parameter.arg] = word
-    result = module.call(code, function, [values[each.arg] for each in parameters])
+        values[parameter.name] = word
+    result = module.call(code, function, [values[each.name] for each in parameters])
     kind = "-" if result is None else result.type.kind
     word = code.convert(result or 0, DOUBLE if kind == "f" else INT)
     code.leave(f"ret {code.reinterpret(word, INT)}")
@@ -62,8 +64,26 @@ def translate(function: NativeFunction, dtypes: Sequence[np.dtype[Any] | None]) 
     return "\n".join(parts), kind + letters
 
 
-def _is_named(annotation: ast.expr | None, name: str) -> bool:
-    return isinstance(annotation, ast.Name) and annotation.id == name
+class _Parameter(NamedTuple):
+    name: str
+    annotation: str
+
+
+def _declared(function: NativeFunction) -> list[_Parameter]:
+    declared = _definition(function).args.args
+    return [_Parameter(each.arg, name_of(each.annotation)) for each in declared]
+
+
+def _parameters(function: NativeFunction) -> list[_Parameter]:
+    """With its fields in the place of each record."""
+    parameters = []
+    for name, annotation in _declared(function):
+        if record := function.record_type(annotation):
+            fields = fields_of(record).items()
+            parameters += [_Parameter(f"{name}.{field}", hint) for field, hint in fields]
+        else:
+            parameters.append(_Parameter(name, annotation))
+    return parameters
 
 
 def _definition(function: NativeFunction) -> ast.FunctionDef:
@@ -85,7 +105,8 @@ class _Module:
         self._recursive: set[str] = set()
 
     def call(self, code: Builder, function: NativeFunction, arguments: list[Any]) -> Any:
-        parameters = _definition(function).args.args
+        parameters = _parameters(function)
+        arguments = [item for each in arguments for item in (each if is_record(each) else [each])]
         if len(parameters) != len(arguments):
             raise CompileError(f"{function.name} takes {len(parameters)} arguments")
         passed = [self._passed(code, *each) for each in zip(parameters, arguments, strict=True)]
@@ -97,16 +118,18 @@ class _Module:
             self._recursive.add(name)
         values = [each for each in passed if isinstance(each, Value)]
         result = code.invoke(name, body.result_type, *values)
-        if isinstance(body.result, list):
-            items = enumerate(body.result)
-            return [code.emit(type, f"extractvalue {result}, {place}") for place, type in items]
-        return result if body.result else None
+        if not isinstance(body.result, list):
+            return result if body.result else None
+        types = enumerate(body.result)
+        items = [code.emit(type, f"extractvalue {result}, {place}") for place, type in types]
+        record = function.record_type(name_of(_definition(function).returns))
+        return record(*items) if record else items
 
-    def _passed(self, code: Builder, parameter: ast.arg, argument: Any) -> Any:
-        is_known = isinstance(argument, NativeFunction | tuple) and not isinstance(argument, Value)
-        if is_known or _is_named(parameter.annotation, "Constant"):
-            if isinstance(argument, Value):
-                raise CompileError(f"{parameter.arg} must be known while compiling")
+    def _passed(self, code: Builder, parameter: _Parameter, argument: Any) -> Any:
+        if isinstance(argument, Value):
+            if parameter.annotation == "Constant":
+                raise CompileError(f"{parameter.name} must be known while compiling")
+        elif parameter.annotation in _STAY_KNOWN or isinstance(argument, NativeFunction | tuple):
             return argument
         type = annotated_type(parameter.annotation, self.real) or type_of(argument)
         require_lossless(argument, type)
@@ -114,16 +137,21 @@ class _Module:
 
     def _define(self, key: tuple[Any, ...], function: NativeFunction, passed: list[Any]) -> None:
         definition = _definition(function)
-        code = Builder(self.declarations, self.real, function.reorders)
+        code = Builder(self.declarations, self.real)
         body = Statements(code, definition, function.find, self.call)
         name = f'@"{function.name}.{len(self._instances)}"'
         self._instances[key] = name, body
-        parameters = []
-        for place, (parameter, given) in enumerate(zip(definition.args.args, passed, strict=True)):
-            if isinstance(given, Value):
-                given = Value(given.type, f"%p{place}")
-                parameters.append(str(given))
-            body.bind(parameter.arg, given)
+        received = [
+            each._replace(name=f"%p{place}") if isinstance(each, Value) else each
+            for place, each in enumerate(passed)
+        ]
+        parameters = [str(each) for each in received if isinstance(each, Value)]
+        unbound = iter(received)
+        for parameter, annotation in _declared(function):
+            if record := function.record_type(annotation):
+                body.bind(parameter, record(*islice(unbound, len(fields_of(record)))))
+            else:
+                body.bind(parameter, next(unbound))
         self._unfinished.add(name)
         try:
             body.block(definition.body)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from .errors import CompileError
+from .functions import is_record_type
 
 
 class Number(NamedTuple):
@@ -55,6 +56,10 @@ class Value(NamedTuple):
 
 
 Operand: TypeAlias = Value | float
+
+
+def is_record(value: object) -> bool:
+    return is_record_type(type(value)) and not isinstance(value, Value)
 
 
 def cell_type(dtype: np.dtype[Any]) -> Number:

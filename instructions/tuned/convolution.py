@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...gpu.images.specs import ConvolutionSpec
+from ...gpu.sizes import pieces
 from ..images.layout import as_matrix, flat, new_batch
 from ..native.functions import NativeFunction, native, parts_for, share
 from ..native.language import (
@@ -24,6 +25,7 @@ from ..native.language import (
     iota,
     lanes_of,
     load,
+    registers,
     rolled,
     scratch,
     store,
@@ -33,7 +35,7 @@ from ..native.language import (
 )
 from ..session import Session
 from ..values import Dense
-from .tiles import aligned, lanes, round_up, zeros_like
+from .tiles import View, aligned, lanes, round_up
 
 #: Rows and vectors of the tiles that fit in sixteen registers.
 _TILES = ((4, 3), (6, 2), (1, 6))
@@ -44,18 +46,29 @@ _MOST_CELLS_OF_SUMS = 2**22
 _NANOSECONDS_OF_TERM = 0.05
 
 
-class _Layout(NamedTuple):
-    """One group of an image in the work area. Places are counted in cells."""
+class _Batch(NamedTuple):
+    """Where one group of a vector of images lies in a work area of `size` cells."""
 
-    #: Of each cell of the input and of the output, in the order of the script's matrices.
-    inputs: Dense
-    outputs: Dense
-    #: An input is at a tap plus a window, and an output at a filter plus a pixel.
-    taps: Dense
-    windows: Dense
-    filters: Dense
-    pixels: Dense
+    images: int
+    groups: int
     size: int
+    #: The cells of a group of an input image.
+    ins: int
+    #: The place of each cell of the input and of the output, in the order of the script's matrices.
+    inputs: Array
+    outputs: Array
+
+
+class _Grid(NamedTuple):
+    """A matrix of vectors in a work area, with the vector (i, j) at `rows[i] + cols[j]`.
+
+    The patches have a row for each tap, and the results for each filter. A column is a window.
+    """
+
+    height: int
+    width: int
+    rows: Array
+    cols: Array
 
 
 @native
@@ -87,160 +100,99 @@ def _clear(count: int, cells: Array) -> None:
 
 @native
 def _weigh(
-    tile: Constants,
-    adds: Constant,
-    rows: int,
-    cols: int,
-    depth: int,
-    W: Array,
-    w_row: int,
-    w_step: int,
-    work: Array,
-    steps: Array,
-    sources: Array,
-    targets: Array,
-    target_cols: Array,
+    tile: Constants, adds: Constant, W: View, work: Array, source: _Grid, target: _Grid
 ) -> None:
-    """Weights times the vectors at `steps[k] + sources[j]`, to `targets[i] + target_cols[j]`."""
-    width = lanes_of(work)
-    sums, right = scratch(tile[0] * tile[1], zeros_like(W)), scratch(tile[1], zeros_like(W))
-    offsets = scratch(tile[1], 0)
+    """Set the target to W times the source, or add that to it."""
+    rows, cols, width = target.height, source.width, lanes_of(work)
+    right, offsets = registers(tile[1], work), scratch(tile[1], 0)
     for left in rolled(0, cols, tile[1]):
         for j in unrolled(tile[1]):
-            offsets[j] = sources[min(left + j, cols - 1)]
+            offsets[j] = source.cols[min(left + j, cols - 1)]
         for top in rolled(0, rows, tile[0]):
-            for i in unrolled(tile[0] * tile[1]):
-                sums[i] = zeros_like(W)
-            for k in rolled(depth):
+            sums = registers(tile[0] * tile[1], work)
+            for k in rolled(source.height):
                 for j in unrolled(tile[1]):
-                    right[j] = load(work + offsets[j], steps[k], width)
+                    right[j] = load(work + offsets[j], source.rows[k], width)
                 for i in unrolled(tile[0]):
-                    weight = W[min(top + i, rows - 1) * w_row + k * w_step]
+                    weight = W.cells[min(top + i, rows - 1) * W.down + k * W.across]
                     for j in unrolled(tile[1]):
                         sums[i * tile[1] + j] = fma(weight, right[j], sums[i * tile[1] + j])
             for i in unrolled(tile[0]):
                 for j in unrolled(tile[1]):
                     if top + i < rows and left + j < cols:
-                        at, total = targets[top + i] + target_cols[left + j], sums[i * tile[1] + j]
+                        at = target.rows[top + i] + target.cols[left + j]
+                        total = sums[i * tile[1] + j]
                         store(work, at, total + load(work, at, width) if adds else total)
 
 
 @native
 def _convolve(
-    part: int,
-    parts: int,
-    seat: int,
-    images: int,
-    groups: int,
-    ins: int,
-    tap_count: int,
-    filter_count: int,
-    pixel_count: int,
-    inputs: Array,
-    outputs: Array,
-    taps: Array,
-    windows: Array,
-    filters: Array,
-    pixels: Array,
-    size: int,
-    areas: Array,
-    W: Array,
-    X: Array,
-    Y: Array,
-) -> None:
+    part: int, parts: int, seat: int, batch: _Batch, patches: _Grid, results: _Grid,
+    areas: Array, W: Array, X: Array, Y: Array,
+) -> None:  # fmt: skip
     """From X to Y, or from the gradient of Y to that of X."""
-    width, outs, work = lanes_of(W), filter_count * pixel_count, areas + seat * size
-    first, last = share(part, parts, (images + width - 1) // width * groups)
+    width, work, groups = lanes_of(W), areas + seat * batch.size, batch.groups
+    ins, outs, taps = batch.ins, results.height * results.width, patches.height
+    first, last = share(part, parts, (batch.images + width - 1) // width * groups)
     for item in range(first, last):
         image, group = item // groups * width, item % groups
         x, y = X + (image * groups + group) * ins, Y + (image * groups + group) * outs
-        w, count = W + group * filter_count * tap_count, images - image
+        w, count = W + group * results.height * taps, batch.images - image
         if _BACKWARD or item == first:
-            _clear(outputs[0], work)
+            _clear(batch.outputs[0], work)
         if _BACKWARD:
-            _interleave(count, groups * outs, outs, y, outputs, work)
-            _weigh(_TILE, True, tap_count, pixel_count, filter_count, w, 1, tap_count,
-                   work, filters, pixels, taps, windows)  # fmt: skip
-            _separate(count, groups * ins, ins, work, inputs, x)
+            _interleave(count, groups * outs, outs, y, batch.outputs, work)
+            _weigh(_TILE, True, View(w, 1, taps), work, results, patches)
+            _separate(count, groups * ins, ins, work, batch.inputs, x)
         else:
-            _interleave(count, groups * ins, ins, x, inputs, work)
-            _weigh(_TILE, False, filter_count, pixel_count, tap_count, w, tap_count, 1,
-                   work, taps, windows, filters, pixels)  # fmt: skip
-            _separate(count, groups * outs, outs, work, outputs, y)
+            _interleave(count, groups * ins, ins, x, batch.inputs, work)
+            _weigh(_TILE, False, View(w, taps, 1), work, patches, results)
+            _separate(count, groups * outs, outs, work, batch.outputs, y)
 
 
 @native
 def _add_correlations(
-    tile: Constants,
-    tap_count: int,
-    filter_count: int,
-    pixel_count: int,
-    taps: Array,
-    windows: Array,
-    filters: Array,
-    pixels: Array,
-    work: Array,
-    dW: Array,
+    tile: Constants, work: Array, patches: _Grid, results: _Grid, dW: Array
 ) -> None:
-    width = lanes_of(work)
-    sums, right = scratch(tile[0] * tile[1], zeros_like(dW)), scratch(tile[1], zeros_like(dW))
-    rows, cols = scratch(tile[0], 0), scratch(tile[1], 0)
-    for top in rolled(0, filter_count, tile[0]):
+    filters, taps, width = results.height, patches.height, lanes_of(work)
+    right, rows, cols = registers(tile[1], work), scratch(tile[0], 0), scratch(tile[1], 0)
+    for top in rolled(0, filters, tile[0]):
         for i in unrolled(tile[0]):
-            rows[i] = filters[min(top + i, filter_count - 1)]
-        for left in rolled(0, tap_count, tile[1]):
+            rows[i] = results.rows[min(top + i, filters - 1)]
+        for left in rolled(0, taps, tile[1]):
             for j in unrolled(tile[1]):
-                cols[j] = taps[min(left + j, tap_count - 1)]
-            for i in unrolled(tile[0] * tile[1]):
-                sums[i] = zeros_like(dW)
-            for p in rolled(pixel_count):
+                cols[j] = patches.rows[min(left + j, taps - 1)]
+            sums = registers(tile[0] * tile[1], work)
+            for window in rolled(patches.width):
                 for j in unrolled(tile[1]):
-                    right[j] = load(work + windows[p], cols[j], width)
+                    right[j] = load(work + patches.cols[window], cols[j], width)
                 for i in unrolled(tile[0]):
-                    gradient = load(work + pixels[p], rows[i], width)
+                    gradient = load(work + results.cols[window], rows[i], width)
                     for j in unrolled(tile[1]):
                         sums[i * tile[1] + j] = fma(gradient, right[j], sums[i * tile[1] + j])
             for i in unrolled(tile[0]):
                 for j in unrolled(tile[1]):
-                    if top + i < filter_count and left + j < tap_count:
-                        dW[(top + i) * tap_count + left + j] += sum_of(sums[i * tile[1] + j])
+                    if top + i < filters and left + j < taps:
+                        dW[(top + i) * taps + left + j] += sum_of(sums[i * tile[1] + j])
 
 
 @native
 def _correlate(
-    part: int,
-    parts: int,
-    seat: int,
-    images: int,
-    groups: int,
-    ins: int,
-    tap_count: int,
-    filter_count: int,
-    pixel_count: int,
-    inputs: Array,
-    outputs: Array,
-    taps: Array,
-    windows: Array,
-    filters: Array,
-    pixels: Array,
-    size: int,
-    areas: Array,
-    sums: Array,
-    X: Array,
-    dY: Array,
-) -> None:
-    width, outs, work = lanes_of(X), filter_count * pixel_count, areas + seat * size
-    first, last = share(part, parts, (images + width - 1) // width)
-    weights = filter_count * tap_count
-    _clear(outputs[0], work)
+    part: int, parts: int, seat: int, batch: _Batch, patches: _Grid, results: _Grid,
+    areas: Array, sums: Array, X: Array, dY: Array,
+) -> None:  # fmt: skip
+    """From X and the gradient of Y to each part's share of the gradient of the filters."""
+    width, work, groups = lanes_of(X), areas + seat * batch.size, batch.groups
+    ins, outs, weights = batch.ins, results.height * results.width, results.height * patches.height
+    first, last = share(part, parts, (batch.images + width - 1) // width)
+    _clear(batch.outputs[0], work)
     _clear(groups * weights, sums + part * groups * weights)
     for item in range(first * groups, last * groups):
         image, group = item // groups * width, item % groups
-        plane, count = image * groups + group, images - image
-        _interleave(count, groups * ins, ins, X + plane * ins, inputs, work)
-        _interleave(count, groups * outs, outs, dY + plane * outs, outputs, work)
-        _add_correlations(_TILE, tap_count, filter_count, pixel_count, taps, windows, filters,
-                          pixels, work, sums + (part * groups + group) * weights)  # fmt: skip
+        plane, count = image * groups + group, batch.images - image
+        _interleave(count, groups * ins, ins, X + plane * ins, batch.inputs, work)
+        _interleave(count, groups * outs, outs, dY + plane * outs, batch.outputs, work)
+        _add_correlations(_TILE, work, patches, results, sums + (part * groups + group) * weights)
 
 
 def forward(session: Session, spec: ConvolutionSpec, X: Dense, W: Dense) -> Dense | None:
@@ -286,38 +238,39 @@ def _parts(session: Session, spec: ConvolutionSpec, kernel: NativeFunction, each
         return 0
     time = images * filters * pixels * (taps * _NANOSECONDS_OF_TERM + 1)
     pays = session.native.pays(kernel, 2 * time)
-    return min(parts_for(time), -(-images // width) * each) if pays else 0
+    return min(parts_for(time), pieces(images, width) * each) if pays else 0
 
 
 def _run(
     session: Session, spec: ConvolutionSpec, kernel: NativeFunction, parts: int, *matrices: Dense
 ) -> None:
-    layout, threads = _layout(spec, lanes(session.dtype)), min(session.threads, parts)
-    counts = map(len, (layout.inputs, layout.taps, layout.filters, layout.pixels))
-    areas = aligned(threads * layout.size, session.dtype)
-    operands = *counts, *layout, areas, *map(np.ascontiguousarray, matrices)
-    kernel.parallel(threads, parts, spec.input_shape[0], spec.groups, *operands)
+    batch, patches, results = _layout(spec, lanes(session.dtype))
+    threads = min(session.threads, parts)
+    arrays = aligned(threads * batch.size, session.dtype), *map(np.ascontiguousarray, matrices)
+    kernel.parallel(threads, parts, *batch, *patches, *results, *arrays)
 
 
 @functools.lru_cache(maxsize=32)
-def _layout(spec: ConvolutionSpec, width: int) -> _Layout:
+def _layout(spec: ConvolutionSpec, width: int) -> tuple[_Batch, _Grid, _Grid]:
+    """The padded input comes first in a work area, and then the output."""
+
     def places(start: int, *axes: tuple[int, int]) -> Dense:
         steps = (np.arange(count) * stride for count, stride in axes)
         return ((start + functools.reduce(np.add.outer, steps)) * width).astype(np.int32).ravel()
 
-    (down, across), count = spec.axes, spec.filter_shape[0] // spec.groups
+    (down, across), filters = spec.axes, spec.filter_shape[0] // spec.groups
     # Odd pitches spread a tile's cells over the sets of the cache.
-    row, pitch = across.padded, count | 1
+    row, pitch = across.padded, filters | 1
     channels = spec.filter_shape[1], down.padded * row | 1
     end, pixels = channels[0] * channels[1], (down.steps * across.steps, pitch)
-    corner = down.padding * row + across.padding
+    corner, size = down.padding * row + across.padding, (end + pixels[0] * pitch) * width
+    inputs = places(corner, channels, (down.size, row), (across.size, 1))
+    outputs = places(end, (filters, 1), pixels)
     taps = places(0, channels, (down.taps, down.dilation * row), (across.taps, across.dilation))
-    return _Layout(
-        inputs=places(corner, channels, (down.size, row), (across.size, 1)),
-        outputs=places(end, (count, 1), pixels),
-        taps=taps.reshape(channels[0], -1)[:, ::-1].flatten() if spec.flip else taps,
-        windows=places(0, (down.steps, down.stride * row), (across.steps, across.stride)),
-        filters=places(end, (count, 1)),
-        pixels=places(0, pixels),
-        size=(end + pixels[0] * pitch) * width,
+    taps = taps.reshape(channels[0], -1)[:, ::-1].flatten() if spec.flip else taps
+    windows = places(0, (down.steps, down.stride * row), (across.steps, across.stride))
+    return (
+        _Batch(spec.input_shape[0], spec.groups, size, len(inputs), inputs, outputs),
+        _Grid(len(taps), len(windows), taps, windows),
+        _Grid(filters, len(windows), places(end, (filters, 1)), places(0, pixels)),
     )

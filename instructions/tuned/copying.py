@@ -11,10 +11,10 @@ import numpy as np
 
 from ...lang.types import Shape
 from ..native.functions import native, parts_for, share
-from ..native.language import Array, Strided, rolled
+from ..native.language import Array, rolled
 from ..session import Session
 from ..values import Dense
-from .tiles import strides_of
+from .tiles import Rows, View, as_rows, as_view
 
 # A tile of this many rows and columns stays in the fastest cache while it is turned.
 _SIDE = 32
@@ -24,26 +24,16 @@ _NANOSECONDS_OF_CELL = 1
 
 
 @native
-def _copy(
-    part: int,
-    parts: int,
-    rows: int,
-    cols: int,
-    X: Strided,
-    x_row: int,
-    x_col: int,
-    Y: Strided,
-    y_row: int,
-) -> None:
+def _copy(part: int, parts: int, rows: int, cols: int, X: View, Y: Rows) -> None:
     first, last, start, stop = 0, rows, 0, cols
     if rows >= cols:
         first, last = share(part, parts, rows)
     else:
         start, stop = share(part, parts, cols)
-    if x_col == 1 and cols > _SHORT_ROW:
+    if X.across == 1 and cols > _SHORT_ROW:
         for row in rolled(first, last):
             for col in range(start, stop):
-                Y[row * y_row + col] = X[row * x_row + col]
+                Y.cells[row * Y.down + col] = X.cells[row * X.down + col]
         return
     for top in rolled(first, last, _SIDE):
         bottom = min(top + _SIDE, last)
@@ -51,20 +41,18 @@ def _copy(
             if cols <= _SHORT_ROW:
                 for col in rolled(start, stop):
                     for row in rolled(top, bottom):
-                        Y[row * y_row + col] = X[row * x_row + col * x_col]
+                        Y.cells[row * Y.down + col] = X.cells[row * X.down + col * X.across]
             else:
                 for row in rolled(top, bottom):
                     for col in rolled(left, min(left + _SIDE, stop)):
-                        Y[row * y_row + col] = X[row * x_row + col * x_col]
+                        Y.cells[row * Y.down + col] = X.cells[row * X.down + col * X.across]
 
 
 @native
-def _take(
-    part: int, parts: int, rows: int, cols: int, X: Strided, x_row: int, chosen: Array, Y: Array
-) -> None:
+def _take(part: int, parts: int, rows: int, cols: int, X: Rows, chosen: Array, Y: Array) -> None:
     first, last = share(part, parts, rows)
     for row in rolled(first, last):
-        source = X + chosen[row] * x_row
+        source = X.cells + chosen[row] * X.down
         for col in range(cols):
             Y[row * cols + col] = source[col]
 
@@ -77,21 +65,21 @@ def joined(session: Session, pieces: Sequence[Dense], axis: int, shape: Shape) -
     Y, start = np.empty(shape, session.dtype), 0
     for X in pieces:
         target, parts = Y[:, start:] if axis else Y[start:], parts_for(_time(X.size))
-        _copy.parallel(session.threads, parts, *X.shape, X, *strides_of(X), target, shape[1])
+        _copy.parallel(session.threads, parts, *X.shape, *as_view(X), target, shape[1])
         start += X.shape[axis]
     return Y
 
 
 def rows_of(session: Session, X: Dense, chosen: Dense) -> Dense | None:
     """The rows with these numbers, which count from 0 and are all in range."""
-    (x_row, x_col), cols = strides_of(X), X.shape[1]
+    cols = X.shape[1]
     cells = len(chosen) * cols
-    if x_col != 1 or cols <= _SHORT_ROW or cells < _FEWEST_CELLS:
+    if X.strides[1] != X.itemsize or cols <= _SHORT_ROW or cells < _FEWEST_CELLS:
         return None
     if not session.native.pays(_take, _time(cells) / 2):
         return None
     Y, places = np.empty((len(chosen), cols), X.dtype), np.ascontiguousarray(chosen)
-    _take.parallel(session.threads, parts_for(_time(cells)), *Y.shape, X, x_row, places, Y)
+    _take.parallel(session.threads, parts_for(_time(cells)), *Y.shape, *as_rows(X), places, Y)
     return Y
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,52 +16,74 @@ from ..values import Dense
 
 # A window up to this size, of an image without padding, is compiled into its kernel.
 _MOST_UNROLLED_TAPS = 16
-_WINDOW = (0, 0)
+_UNROLLED = (0, 0)
 _BACKWARD = False
 
 
+class _Side(NamedTuple):
+    """How the window slides along one side of an image."""
+
+    size: int
+    taps: int
+    stride: int
+    padding: int
+    steps: int
+
+
+class _Window(NamedTuple):
+    """The part of a window that is inside the image, there and in its gradient."""
+
+    x: Array
+    dx: Array
+    rows: int
+    cols: int
+    pitch: int
+    #: Those outside the image count too.
+    taps: Real
+
+
 @native
-def _peak(x: Array, rows: int, cols: int, pitch: int) -> Real:
+def _peak(window: _Window) -> Real:
     best, has_nan = real(-math.inf), False
-    for row in range(rows):
-        for at in range(row * pitch, row * pitch + cols):
-            best, has_nan = max(x[at], best), has_nan | math.isnan(x[at])
+    for row in range(window.rows):
+        for at in range(row * window.pitch, row * window.pitch + window.cols):
+            best, has_nan = max(window.x[at], best), has_nan | math.isnan(window.x[at])
     return math.nan if has_nan else best
 
 
 @native
-def _maximum(x: Array, dx: Array, y: Array, rows: int, cols: int, pitch: int, taps: Real) -> None:
-    y[0] = _peak(x, rows, cols, pitch)
+def _maximum(window: _Window, y: Array) -> None:
+    y[0] = _peak(window)
 
 
 @native
-def _route(x: Array, dx: Array, dy: Array, rows: int, cols: int, pitch: int, taps: Real) -> None:
+def _route(window: _Window, dy: Array) -> None:
     """Counting the cells before the first peak takes no branch, which nothing could foresee."""
-    best, is_before, place = _peak(x, rows, cols, pitch), 1, 0
-    for row in range(rows):
-        for col in range(cols):
-            cell = x[row * pitch + col]
+    best, is_before, place = _peak(window), 1, 0
+    for row in range(window.rows):
+        for col in range(window.cols):
+            cell = window.x[row * window.pitch + col]
             is_before &= (cell != best) & (cell == cell)
-            place += is_before * (1 if col + 1 < cols else pitch - col)
+            place += is_before * (1 if col + 1 < window.cols else window.pitch - col)
     if not is_before:
-        dx[place] += dy[0]
+        window.dx[place] += dy[0]
 
 
 @native
-def _average(x: Array, dx: Array, y: Array, rows: int, cols: int, pitch: int, taps: Real) -> None:
+def _average(window: _Window, y: Array) -> None:
     total = 0.0
-    for row in range(rows):
-        for at in range(row * pitch, row * pitch + cols):
-            total += x[at]
-    y[0] = total / taps
+    for row in range(window.rows):
+        for at in range(row * window.pitch, row * window.pitch + window.cols):
+            total += window.x[at]
+    y[0] = total / window.taps
 
 
 @native
-def _spread(x: Array, dx: Array, dy: Array, rows: int, cols: int, pitch: int, taps: Real) -> None:
-    portion = dy[0] / taps
-    for row in range(rows):
-        for at in range(row * pitch, row * pitch + cols):
-            dx[at] += portion
+def _spread(window: _Window, dy: Array) -> None:
+    portion = dy[0] / window.taps
+    for row in range(window.rows):
+        for at in range(row * window.pitch, row * window.pitch + window.cols):
+            window.dx[at] += portion
 
 
 _VISIT = _maximum
@@ -68,41 +91,27 @@ _VISIT = _maximum
 
 @native
 def _each_window(
-    part: int,
-    parts: int,
-    planes: int,
-    height: int,
-    tall: int,
-    down: int,
-    above: int,
-    out_height: int,
-    width: int,
-    wide: int,
-    across: int,
-    beside: int,
-    out_width: int,
-    X: Array,
-    dX: Array,
-    Y: Array,
+    part: int, parts: int, planes: int, down: _Side, across: _Side, X: Array, dX: Array, Y: Array
 ) -> None:
     first, last = share(part, parts, planes)
-    taps, y = float(tall) * wide, Y + first * out_height * out_width
+    height, width = down.size, across.size
+    taps, y = float(down.taps) * across.taps, Y + first * down.steps * across.steps
     for plane in range(first, last):
         start = plane * height * width
         if _BACKWARD:
             for at in range(start, start + height * width):
                 dX[at] = 0
-        for i in range(out_height):
-            top = i * down - above
-            for j in range(out_width):
-                left = j * across - beside
-                if _WINDOW[0]:
-                    rows, cols, at = _WINDOW[0], _WINDOW[1], start + top * width + left
+        for i in range(down.steps):
+            top = i * down.stride - down.padding
+            for j in range(across.steps):
+                left = j * across.stride - across.padding
+                if _UNROLLED[0]:
+                    rows, cols, at = _UNROLLED[0], _UNROLLED[1], start + top * width + left
                 else:
-                    rows = min(top + tall, height) - max(top, 0)
-                    cols = min(left + wide, width) - max(left, 0)
+                    rows = min(top + down.taps, height) - max(top, 0)
+                    cols = min(left + across.taps, width) - max(left, 0)
                     at = start + max(top, 0) * width + max(left, 0)
-                _VISIT(X + at, dX + at, y, rows, cols, width, taps)
+                _VISIT(_Window(X + at, dX + at, rows, cols, width, taps), y)
                 y += 1
 
 
@@ -127,8 +136,8 @@ def backward(session: Session, spec: PoolingSpec, X: Dense, dY: Dense) -> Dense 
 
 def _kernel(spec: PoolingSpec, visit: NativeFunction, *, backward: bool) -> NativeFunction:
     is_unrolled = not any(spec.padding) and math.prod(spec.pool_size) <= _MOST_UNROLLED_TAPS
-    window = spec.pool_size if is_unrolled else _WINDOW
-    return _each_window.where(_VISIT=visit, _WINDOW=window, _BACKWARD=backward)
+    window = spec.pool_size if is_unrolled else _UNROLLED
+    return _each_window.where(_VISIT=visit, _UNROLLED=window, _BACKWARD=backward)
 
 
 def _time(spec: PoolingSpec) -> float:
@@ -136,6 +145,6 @@ def _time(spec: PoolingSpec) -> float:
 
 
 def _run(session: Session, spec: PoolingSpec, kernel: NativeFunction, *batches: Dense) -> None:
-    sizes = [size for axis in spec.axes for size in (*axis[:4], axis.steps)]
+    down, across = (_Side(*axis[:4], axis.steps) for axis in spec.axes)
     planes = math.prod(spec.input_shape[:2])
-    kernel.parallel(session.threads, parts_for(_time(spec)), planes, *sizes, *batches)
+    kernel.parallel(session.threads, parts_for(_time(spec)), planes, *down, *across, *batches)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from ...gpu.sizes import pieces
 from ..allocation import require_sparse
 from ..host_memory import require_matrix
 from ..native.functions import native, parts_for
@@ -15,7 +16,7 @@ from ..native.language import Array, bits_of, rolled, unsigned
 from ..session import Session
 from ..sparsity import from_rows, worth_sparse
 from ..values import Matrix, Sparse
-from .compressed import arrays_of, row_share, starts_from
+from .compressed import Compressed, arrays_of, row_share, starts_from
 
 _BITS = 64
 _WIDEST = 2**24
@@ -28,24 +29,14 @@ _COUNTS = False
 
 @native
 def _into_dense(
-    part: int,
-    parts: int,
-    rows: int,
-    cols: int,
-    a_values: Array,
-    a_columns: Array,
-    a_starts: Array,
-    b_values: Array,
-    b_columns: Array,
-    b_starts: Array,
-    C: Array,
+    part: int, parts: int, rows: int, cols: int, A: Compressed, B: Compressed, C: Array
 ) -> None:
-    first, last = row_share(part, parts, rows, a_starts)
+    first, last = row_share(part, parts, rows, A.starts)
     for row in rolled(first, last):
-        for a in rolled(a_starts[row], a_starts[row + 1]):
-            factor, k = a_values[a], a_columns[a]
-            for b in rolled(b_starts[k], b_starts[k + 1]):
-                C[row * cols + b_columns[b]] += factor * b_values[b]
+        for a in rolled(A.starts[row], A.starts[row + 1]):
+            factor, k = A.values[a], A.columns[a]
+            for b in rolled(B.starts[k], B.starts[k + 1]):
+                C[row * cols + B.columns[b]] += factor * B.values[b]
 
 
 @native
@@ -55,38 +46,24 @@ def _lowest_bit(word: int) -> int:
 
 @native
 def _into_sparse(
-    part: int,
-    parts: int,
-    seat: int,
-    rows: int,
-    tops: int,
-    a_values: Array,
-    a_columns: Array,
-    a_starts: Array,
-    b_values: Array,
-    b_columns: Array,
-    b_starts: Array,
-    all_marks: Array,
-    all_sums: Array,
-    values: Array,
-    columns: Array,
-    starts: Array,
-) -> None:
+    part: int, parts: int, seat: int, rows: int, tops: int, A: Compressed, B: Compressed,
+    all_marks: Array, all_sums: Array, C: Compressed,
+) -> None:  # fmt: skip
     """Count each row's cells into the next start, or store them from its own. A thread's marks and
     sums are zeros before and after each row."""
-    first, last = row_share(part, parts, rows, a_starts)
+    first, last = row_share(part, parts, rows, A.starts)
     marks, sums = all_marks + seat * tops * (_BITS + 1), all_sums + seat * tops * _BITS * _BITS
     top_marks = marks + tops * _BITS
     for row in rolled(first, last):
-        for a in rolled(a_starts[row], a_starts[row + 1]):
-            factor, k = a_values[a], a_columns[a]
-            for b in rolled(b_starts[k], b_starts[k + 1]):
-                col = b_columns[b]
+        for a in rolled(A.starts[row], A.starts[row + 1]):
+            factor, k = A.values[a], A.columns[a]
+            for b in rolled(B.starts[k], B.starts[k + 1]):
+                col = B.columns[b]
                 marks[col // _BITS] |= 1 << col % _BITS
                 top_marks[col // (_BITS * _BITS)] |= 1 << col // _BITS % _BITS
                 if not _COUNTS:
-                    sums[col] += factor * b_values[b]
-        at = 0 if _COUNTS else starts[row]
+                    sums[col] += factor * B.values[b]
+        at = 0 if _COUNTS else C.starts[row]
         for top in rolled(tops):
             words, top_marks[top] = top_marks[top], 0
             while words:
@@ -95,16 +72,16 @@ def _into_sparse(
                 while bits:
                     col, bits = word * _BITS + _lowest_bit(bits), bits & bits - 1
                     if not _COUNTS:
-                        values[at], columns[at], sums[col] = sums[col], col, 0
+                        C.values[at], C.columns[at], sums[col] = sums[col], col, 0
                     at += 1
         if _COUNTS:
-            starts[row + 1] = at
+            C.starts[row + 1] = at
 
 
 def product(session: Session, A: Sparse, B: Sparse) -> Matrix | None:
     """Of two matrices in compressed rows."""
     shape = rows, cols = A.shape[0], B.shape[1]
-    pairs, tops = int(np.diff(B.indptr)[A.indices].sum(dtype=np.int64)), -(-cols // _BITS**2)
+    pairs, tops = int(np.diff(B.indptr)[A.indices].sum(dtype=np.int64)), pieces(cols, _BITS**2)
     if cols > _WIDEST or rows * (tops - 1) > 8 * pairs or A.dtype != B.dtype:
         return None
     if not session.native.pays(_into_sparse, pairs * _NANOSECONDS_SAVED_ON_PAIR):

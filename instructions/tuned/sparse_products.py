@@ -5,23 +5,21 @@ from __future__ import annotations
 import numpy as np
 
 from ..native.functions import NativeFunction, native, parts_for
-from ..native.language import (
-    Array,
-    Constant,
-    cast,
-    fma,
-    lanes_of,
-    load,
-    rolled,
-    scratch,
-    store,
-    sum_of,
-    unrolled,
-)
+from ..native.language import Array, cast, fma, lanes_of, load, registers, rolled, sum_of, unrolled
 from ..session import Session
 from ..values import Dense, Sparse
-from .compressed import arrays_of, row_share
-from .tiles import aligned, lanes, round_up, store_some, zeros_like
+from .compressed import (
+    Compressed,
+    Panel,
+    Pattern,
+    arrays_of,
+    gather_rows,
+    pattern_of,
+    row_share,
+    row_times_column,
+    scatter_row,
+)
+from .tiles import Rows, aligned, lanes, round_up, zeros_like
 
 # A dense row is cut into panels of this many vectors, and a last one of `_TAIL`.
 _PANEL = 4
@@ -33,177 +31,83 @@ _CELLS_FOR_LOOKING = 16
 
 
 @native
-def _times_vector(
-    part: int,
-    parts: int,
-    rows: int,
-    values: Array,
-    columns: Array,
-    starts: Array,
-    x: Array,
-    y: Array,
-) -> None:
-    first, last = row_share(part, parts, rows, starts)
+def _times_vector(part: int, parts: int, rows: int, S: Compressed, x: Array, y: Array) -> None:
+    first, last = row_share(part, parts, rows, S.starts)
     for row in rolled(first, last):
-        total = 0.0
-        for at in rolled(starts[row], starts[row + 1]):
-            total += values[at] * x[columns[at]]
-        y[row] = total
+        y[row] = row_times_column(S, row, x)
 
 
 @native
-def _gather_panel(
-    vectors: Constant,
-    count: int,
-    values: Array,
-    columns: Array,
-    D: Array,
-    width: int,
-    rest: int,
-    target: Array,
-) -> None:
-    step = lanes_of(D)
-    sums = scratch(vectors, zeros_like(D))
-    for j in unrolled(vectors):
-        sums[j] = zeros_like(D)
-    for at in rolled(count):
-        row = D + columns[at] * width
-        for j in unrolled(vectors):
-            wanted = rest - j * step if j == vectors - 1 else step
-            sums[j] = fma(values[at], load(row, j * step, step, wanted), sums[j])
-    for j in unrolled(vectors):
-        store_some(target, j * step, sums[j], rest - j * step)
-
-
-@native
-def _within(count: int, columns: Array, low: int, high: int) -> tuple[int, int]:
-    """How many of the columns are below `low`, and how many from there are below `high`."""
-    before, until = 0, 0
-    for at in range(count):
-        before, until = before + (columns[at] < low), until + (columns[at] < high)
-    return before, until - before
+def _within(columns: Array, first: int, stop: int, low: int, high: int) -> tuple[int, int]:
+    """Those of some stored cells of a row whose columns are from `low` and below `high`."""
+    start, end = first, first
+    for at in range(first, stop):
+        start, end = start + (columns[at] < low), end + (columns[at] < high)
+    return start, end
 
 
 @native
 def _times_matrix(
-    part: int,
-    parts: int,
-    rows: int,
-    width: int,
-    band: Array,
-    values: Array,
-    columns: Array,
-    starts: Array,
-    D: Array,
-    Y: Array,
+    part: int, parts: int, rows: int, width: int, band: Array, S: Compressed, D: Array, Y: Array
 ) -> None:
     """Unless `band` is empty, D has only zeros in the rows outside it."""
-    first, last = row_share(part, parts, rows, starts)
-    panel = _PANEL * lanes_of(D)
-    whole = (width - 1) // panel * panel
+    first, last = row_share(part, parts, rows, S.starts)
+    panel = Panel(_PANEL, _PANEL * lanes_of(D))
+    whole = (width - 1) // panel.cols * panel.cols
     for row in range(first, last):
-        start, count, y = starts[row], starts[row + 1] - starts[row], Y + row * width
+        start, stop, y = S.starts[row], S.starts[row + 1], Y + row * width
         if band[1]:
-            skipped, count = _within(count, columns + start, band[0], band[1])
-            start += skipped
-        cells, places = values + start, columns + start
-        for left in rolled(0, whole, panel):
-            _gather_panel(_PANEL, count, cells, places, D + left, width, panel, y + left)
-        _gather_panel(_TAIL, count, cells, places, D + whole, width, width - whole, y + whole)
+            start, stop = _within(S.columns, start, stop, band[0], band[1])
+        for left in rolled(0, whole, panel.cols):
+            gather_rows(S, start, stop, Rows(D + left, width), panel, y + left)
+        gather_rows(S, start, stop, Rows(D + whole, width), Panel(_TAIL, width - whole), y + whole)
 
 
 @native
 def _transposed_times_vector(
-    part: int,
-    parts: int,
-    rows: int,
-    cols: int,
-    values: Array,
-    columns: Array,
-    starts: Array,
-    x: Array,
-    sums: Array,
+    part: int, parts: int, rows: int, cols: int, S: Compressed, x: Array, sums: Array
 ) -> None:
-    first, last = row_share(part, parts, rows, starts)
+    first, last = row_share(part, parts, rows, S.starts)
     y = sums + part * cols
     for col in range(cols):
         y[col] = 0
     for row in range(first, last):
         factor = x[row]
-        for at in rolled(starts[row], starts[row + 1]):
-            y[columns[at]] += values[at] * factor
-
-
-@native
-def _scatter_panel(
-    vectors: Constant,
-    count: int,
-    values: Array,
-    columns: Array,
-    source: Array,
-    rest: int,
-    Y: Array,
-    stride: int,
-) -> None:
-    step = lanes_of(Y)
-    factors = scratch(vectors, zeros_like(Y))
-    for j in unrolled(vectors):
-        factors[j] = load(source, j * step, step, rest - j * step)
-    for at in rolled(count):
-        value, row = values[at], Y + columns[at] * stride
-        for j in unrolled(vectors):
-            store(row, j * step, fma(value, factors[j], load(row, j * step, step)))
+        for at in rolled(S.starts[row], S.starts[row + 1]):
+            y[S.columns[at]] += S.values[at] * factor
 
 
 @native
 def _transposed_times_matrix(
-    part: int,
-    parts: int,
-    rows: int,
-    cols: int,
-    width: int,
-    stride: int,
-    values: Array,
-    columns: Array,
-    starts: Array,
-    D: Array,
-    sums: Array,
-) -> None:
-    first, last = row_share(part, parts, rows, starts)
-    Y, panel = sums + part * cols * stride, _PANEL * lanes_of(D)
-    whole = (width - 1) // panel * panel
+    part: int, parts: int, rows: int, cols: int, width: int, stride: int,
+    S: Compressed, D: Array, sums: Array,
+) -> None:  # fmt: skip
+    first, last = row_share(part, parts, rows, S.starts)
+    Y, panel = sums + part * cols * stride, Panel(_PANEL, _PANEL * lanes_of(D))
+    whole = (width - 1) // panel.cols * panel.cols
     for at in range(cols * stride):
         Y[at] = 0
     for row in range(first, last):
-        start, count, d = starts[row], starts[row + 1] - starts[row], D + row * width
-        cells, places = values + start, columns + start
-        for left in rolled(0, whole, panel):
-            _scatter_panel(_PANEL, count, cells, places, d + left, panel, Y + left, stride)
-        _scatter_panel(_TAIL, count, cells, places, d + whole, width - whole, Y + whole, stride)
+        d = D + row * width
+        for left in rolled(0, whole, panel.cols):
+            scatter_row(S, row, d + left, panel, Rows(Y + left, stride))
+        scatter_row(S, row, d + whole, Panel(_TAIL, width - whole), Rows(Y + whole, stride))
 
 
 @native
 def _dots(
-    part: int,
-    parts: int,
-    rows: int,
-    width: int,
-    columns: Array,
-    starts: Array,
-    U: Array,
-    V: Array,
-    cells: Array,
+    part: int, parts: int, rows: int, width: int, W: Pattern, U: Array, V: Array, cells: Array
 ) -> None:
-    first, last = row_share(part, parts, rows, starts)
+    first, last = row_share(part, parts, rows, W.starts)
     step = lanes_of(U)
     whole = (width - 1) // (_PANEL * step) * (_PANEL * step)
-    tail = scratch(_TAIL, zeros_like(U))
+    tail = registers(_TAIL, U)
     for row in range(first, last):
         u = U + row * width
         for j in unrolled(_TAIL):
             tail[j] = load(u, whole + j * step, step, width - whole - j * step)
-        for at in rolled(starts[row], starts[row + 1]):
-            v, total = V + columns[at] * width, zeros_like(U)
+        for at in rolled(W.starts[row], W.starts[row + 1]):
+            v, total = V + W.columns[at] * width, zeros_like(U)
             for left in rolled(0, whole, step):
                 total = fma(load(u, left, step), load(v, left, step), total)
             for j in unrolled(_TAIL):
@@ -272,5 +176,5 @@ def masked_product(session: Session, W: Sparse, U: Dense, V: Dense) -> Dense | N
     if not width or U.dtype != V.dtype or not session.native.pays(kernel, 10 * time):
         return None
     cells = np.empty(W.nnz, U.dtype)
-    kernel.parallel(session.threads, parts_for(time), rows, width, *arrays_of(W)[1:], U, V, cells)
+    kernel.parallel(session.threads, parts_for(time), rows, width, *pattern_of(W), U, V, cells)
     return cells

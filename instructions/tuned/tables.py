@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from ..allocation import LONGEST_SIDE, checked_shape, require_sparse
@@ -11,19 +13,34 @@ from ..native.language import Array, rolled
 from ..session import Session
 from ..sparsity import from_rows, worth_sparse
 from ..values import Dense, Matrix
+from .compressed import Compressed
 
 _NANOSECONDS_SAVED_ON_CALL, _NANOSECONDS_SAVED_ON_PAIR = 30_000, 12
 
 
+class _Pairs(NamedTuple):
+    """A step is 0 where one number stands for all."""
+
+    total: int
+    A: Array
+    B: Array
+    b_step: int
+    weights: Array
+    w_step: int
+
+
 @native
-def _survey(
-    count: int, A: Array, B: Array, b_step: int, weights: Array, w_step: int, found: Array
-) -> bool:
+def _pair(pairs: _Pairs, at: int) -> tuple[float, float, float]:
+    return pairs.A[at], pairs.B[at * pairs.b_step], pairs.weights[at * pairs.w_step]
+
+
+@native
+def _survey(pairs: _Pairs, found: Array) -> bool:
     """Whether all are plain indices and numbers. If so, `found` gets the largest indices, and
     whether the rows rise."""
     last_row, last_col, rises = 0, 0, True
-    for at in rolled(count):
-        row, col, weight = A[at], B[at * b_step], weights[at * w_step]
+    for at in rolled(pairs.total):
+        row, col, weight = _pair(pairs, at)
         if not (1 <= row < LONGEST_SIDE and 1 <= col < LONGEST_SIDE and weight == weight):
             return False
         rises &= int(row) > last_row
@@ -33,46 +50,31 @@ def _survey(
 
 
 @native
-def _add_up(
-    count: int,
-    A: Array,
-    B: Array,
-    b_step: int,
-    weights: Array,
-    w_step: int,
-    rows: int,
-    cols: int,
-    sums: Array,
-) -> None:
-    for at in rolled(count):
-        row, col = int(A[at]) - 1, int(B[at * b_step]) - 1
-        if row < rows and col < cols:
-            sums[row * cols + col] += weights[at * w_step]
+def _cell(pairs: _Pairs, at: int) -> tuple[int, int, float]:
+    """A pair's row and column from 0, and its weight."""
+    row, col, weight = _pair(pairs, at)
+    return int(row) - 1, int(col) - 1, weight
 
 
 @native
-def _compress(
-    count: int,
-    A: Array,
-    B: Array,
-    b_step: int,
-    weights: Array,
-    w_step: int,
-    rows: int,
-    cols: int,
-    values: Array,
-    columns: Array,
-    starts: Array,
-) -> int:
+def _add_up(pairs: _Pairs, rows: int, cols: int, sums: Array) -> None:
+    for at in rolled(pairs.total):
+        row, col, weight = _cell(pairs, at)
+        if row < rows and col < cols:
+            sums[row * cols + col] += weight
+
+
+@native
+def _compress(pairs: _Pairs, rows: int, cols: int, S: Compressed) -> int:
     stored, started = 0, 0
-    for at in rolled(count):
-        row, col, weight = int(A[at]) - 1, int(B[at * b_step]) - 1, weights[at * w_step]
+    for at in rolled(pairs.total):
+        row, col, weight = _cell(pairs, at)
         if row < rows and col < cols and weight != 0:
             while started <= row:
-                starts[started], started = stored, started + 1
-            values[stored], columns[stored], stored = weight, col, stored + 1
+                S.starts[started], started = stored, started + 1
+            S.values[stored], S.columns[stored], stored = weight, col, stored + 1
     for row in range(started, rows + 1):
-        starts[row] = stored
+        S.starts[row] = stored
     return stored
 
 
@@ -83,7 +85,7 @@ def table(
     saved = _NANOSECONDS_SAVED_ON_CALL + A.size * _NANOSECONDS_SAVED_ON_PAIR
     if not 0 < A.size <= LONGEST_SIDE or not session.native.pays(_survey, saved):
         return None
-    pairs = A.size, A.ravel(), *_stepped(B), *_stepped(weights)
+    pairs = _Pairs(A.size, A.ravel(), *_stepped(B), *_stepped(weights))
     if not _survey(*pairs, found := np.empty(3, np.int64)):
         return None
     last_row, last_col, rises = found.tolist()

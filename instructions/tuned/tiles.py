@@ -6,20 +6,25 @@ Here the left factor is read where it lies, and so may the right one be.
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
+from ...gpu.sizes import pieces
 from ..native.functions import native
 from ..native.language import (
     Array,
     Constant,
     Lanes,
+    MaybeConstant,
+    Strided,
     cast,
     fma,
     lanes_of,
     load,
     prefetch,
+    registers,
     rolled,
-    scratch,
     splat,
     store,
     unrolled,
@@ -32,17 +37,44 @@ TILE_ROWS = 6
 _CACHE_LINE = 64
 
 
+class View(NamedTuple):
+    """A matrix where it lies, with the distances in cells to the next row and the next column."""
+
+    cells: Strided
+    down: int
+    across: int
+
+
+class Rows(NamedTuple):
+    """The same where the cells of a row adjoin."""
+
+    cells: Strided
+    down: int
+
+
+class Tile(NamedTuple):
+    """`height` by `vectors` registers of sums, for up to `rows` by `cols` cells of a product."""
+
+    height: Constant
+    vectors: Constant
+    rows: MaybeConstant
+    cols: MaybeConstant
+
+
 def lanes(dtype: np.dtype[np.generic]) -> int:
     return register_bytes() // dtype.itemsize
 
 
 def round_up(count: int, multiple: int) -> int:
-    return -(-count // multiple) * multiple
+    return pieces(count, multiple) * multiple
 
 
-def strides_of(X: Dense) -> tuple[int, int]:
-    """In cells."""
-    return X.strides[0] // X.itemsize, X.strides[1] // X.itemsize
+def as_view(X: Dense) -> View:
+    return View(X, X.strides[0] // X.itemsize, X.strides[1] // X.itemsize)
+
+
+def as_rows(X: Dense) -> Rows:
+    return Rows(X, X.strides[0] // X.itemsize)
 
 
 def aligned(count: int, dtype: np.dtype[np.generic]) -> Dense:
@@ -69,7 +101,12 @@ def zeros_like(cells: Array) -> Lanes:
 
 
 @native
-def store_some(cells: Array, at: int, vector: Lanes, count: int) -> None:
+def load_some(cells: Array, at: int, count: int) -> Lanes:
+    return load(cells, at, lanes_of(cells), count)
+
+
+@native
+def store_some(cells: Array, at: int, vector: Lanes, count: MaybeConstant) -> None:
     """Some processors are slow to store under a mask, even a full one."""
     if count >= lanes_of(vector):
         store(cells, at, vector)
@@ -78,80 +115,71 @@ def store_some(cells: Array, at: int, vector: Lanes, count: int) -> None:
 
 
 @native
-def _tile(
-    vectors: Constant,
-    packed: Constant,
-    rows: int,
-    cols: int,
-    depth: int,
-    A: Array,
-    a_row: int,
-    a_step: int,
-    B: Array,
-    b_step: int,
-    C: Array,
-    c_row: int,
-    adds: bool,
-) -> None:
-    width = lanes_of(C)
-    sums = scratch(TILE_ROWS * vectors, zeros_like(C))
-    for i in unrolled(TILE_ROWS * vectors):
-        sums[i] = zeros_like(C)
-    right = scratch(vectors, zeros_like(C))
-    # The next tile is below this one if A is laid out by rows, and else in the next slab.
-    ahead = TILE_ROWS * a_row if a_step == 1 else depth * a_step
-    pace = TILE_ROWS if a_step == 1 else a_step
-    for k in rolled(depth):
-        prefetch(A, ahead + k * pace)
-        if not packed:
-            prefetch(B, (depth + k) * b_step)
-        for j in unrolled(vectors):
-            at = k * b_step + j * width
-            if j == vectors - 1 and not packed:
-                right[j] = load(B, at, width, cols - j * width)
-            else:
-                right[j] = load(B, at, width)
-        for i in unrolled(TILE_ROWS):
-            left = A[min(i, rows - 1) * a_row + k * a_step]
-            for j in unrolled(vectors):
-                sums[i * vectors + j] = fma(left, right[j], sums[i * vectors + j])
-    for i in unrolled(TILE_ROWS):
-        if i < rows:
-            for j in unrolled(vectors):
-                total = sums[i * vectors + j]
+def view_from(X: View, row: int, col: int) -> View:
+    return View(X.cells + row * X.down + col * X.across, X.down, X.across)
+
+
+@native
+def rows_from(X: Rows, row: int, col: int) -> Rows:
+    return Rows(X.cells + row * X.down + col, X.down)
+
+
+@native
+def add_terms(sums: Array, tile: Tile, A: View, B: Rows, k: int) -> None:
+    """Add column k of A times row k of B. Only the last vector of a row may be partly filled."""
+    width, right = lanes_of(B.cells), registers(tile.vectors, B.cells)
+    for j in unrolled(tile.vectors - 1):
+        right[j] = load(B.cells, k * B.down + j * width, width)
+    last = (tile.vectors - 1) * width
+    right[tile.vectors - 1] = load(B.cells, k * B.down + last, width, tile.cols - last)
+    for i in unrolled(tile.height):
+        left = A.cells[min(i, tile.rows - 1) * A.down + k * A.across]
+        for j in unrolled(tile.vectors):
+            sums[i * tile.vectors + j] = fma(left, right[j], sums[i * tile.vectors + j])
+
+
+@native
+def write_sums(sums: Array, tile: Tile, C: Rows, adds: MaybeConstant) -> None:
+    width = lanes_of(sums[0])
+    for i in unrolled(tile.height):
+        if i < tile.rows:
+            for j in unrolled(tile.vectors):
+                at, count = i * C.down + j * width, tile.cols - j * width
+                total = cast(sums[i * tile.vectors + j], C.cells)
                 if adds:
-                    total += load(C, i * c_row + j * width, width, cols - j * width)
-                store_some(C, i * c_row + j * width, total, cols - j * width)
+                    total += load(C.cells, at, width, count)
+                store_some(C.cells, at, total, count)
+
+
+@native
+def _tile(tile: Tile, packed: Constant, depth: int, A: View, B: Rows, C: Rows, adds: bool) -> None:
+    sums = registers(tile.height * tile.vectors, C.cells)
+    cols_read = tile.vectors * lanes_of(C.cells) if packed else tile.cols
+    # The next tile is below this one if A is laid out by rows, and else in the next slab.
+    ahead = tile.height * A.down if A.across == 1 else depth * A.across
+    pace = tile.height if A.across == 1 else A.across
+    for k in rolled(depth):
+        prefetch(A.cells, ahead + k * pace)
+        if not packed:
+            prefetch(B.cells, (depth + k) * B.down)
+        add_terms(sums, Tile(tile.height, tile.vectors, tile.rows, cols_read), A, B, k)
+    write_sums(sums, tile, C, adds)
 
 
 @native(inlines=False)
 def multiply(
-    packed: Constant,
-    rows: int,
-    cols: int,
-    depth: int,
-    A: Array,
-    a_row: int,
-    a_step: int,
-    B: Array,
-    b_step: int,
-    C: Array,
-    c_row: int,
-    adds: bool,
+    packed: Constant, rows: int, cols: int, depth: int, A: View, B: Rows, C: Rows, adds: bool
 ) -> None:
-    """Set C to A times B, or add that to it. Strides are in cells, and a step is along the
-    depth. A B that is `packed` comes from `panels`, and needs no stride."""
-    width = lanes_of(C)
-    step = 2 * width if packed else b_step
+    """Set C to A times B, or add that to it. A `packed` B is from `panels`, and needs no stride."""
+    width = lanes_of(C.cells)
     for top in rolled(0, rows, TILE_ROWS):
-        height, a, b = rows - top, A + top * a_row, B
         for left in rolled(0, cols, 2 * width):
-            rest, c = cols - left, C + top * c_row + left
+            a, c, rest = view_from(A, top, 0), rows_from(C, top, left), cols - left
+            b = Rows(B.cells + left * depth, 2 * width) if packed else rows_from(B, 0, left)
             if rest > width:
-                _tile(2, packed, height, rest, depth, a, a_row, a_step, b, step, c, c_row, adds)
+                _tile(Tile(TILE_ROWS, 2, rows - top, rest), packed, depth, a, b, c, adds)
             else:
-                _tile(1, packed, height, rest, depth, a, a_row, a_step, b, step, c, c_row, adds)
-            b += depth * step if packed else 2 * width
+                _tile(Tile(TILE_ROWS, 1, rows - top, rest), packed, depth, a, b, c, adds)
 
 
 @native
@@ -159,4 +187,4 @@ def multiply_panels(
     rows: int, cols: int, depth: int, A: Array, B: Array, C: Array, adds: bool
 ) -> None:
     """The same for a packed B, where the rows of A and of C adjoin."""
-    multiply(True, rows, cols, depth, A, depth, 1, B, 0, C, cols, adds)
+    multiply(True, rows, cols, depth, View(A, depth, 1), Rows(B, 0), Rows(C, cols), adds)

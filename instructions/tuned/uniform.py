@@ -6,6 +6,7 @@ A generator's 48 bits of state are kept at the top of a word, where they wrap by
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,6 +30,15 @@ _LAST = STATE_WORDS - 1
 _COUNT, _COMPRESS, _WRITE = range(3)
 _ACTION = _WRITE
 NANOSECONDS_OF_REFERENCE_CALL, _NANOSECONDS_OF_REFERENCE_DRAW = 200_000, 400
+
+
+class _Choice(NamedTuple):
+    """Cells are chosen one by one, or by drawing the gaps between them."""
+
+    density: float
+    log_of_miss: float
+    #: A bit for each shape of block, which says whether it goes by gaps.
+    gapped: int
 
 
 @native
@@ -99,21 +109,10 @@ def fill(
 
 @native
 def _choose(
-    part: int,
-    parts: int,
-    rows: int,
-    cols: int,
-    density: float,
-    miss: float,
-    low: float,
-    scale: float,
-    gapped: int,
-    seeds: Array,
-    values: Array,
-    columns: Array,
-    ends: Array,
-) -> None:
-    """Visit the cells that are not left zero. `gapped` has a bit for each shape of block."""
+    part: int, parts: int, rows: int, cols: int, choice: _Choice, low: float, scale: float,
+    seeds: Array, values: Array, columns: Array, ends: Array,
+) -> None:  # fmt: skip
+    """Visit the cells that are not left zero."""
     down, across = (rows + BLOCK - 1) // BLOCK, (cols + BLOCK - 1) // BLOCK
     first, last = share(part, parts, down)
     for block in range(first * across, last * across):
@@ -121,23 +120,23 @@ def _choose(
         height, width = min(BLOCK, rows - top), min(BLOCK, cols - left)
         bits, state = draw(first_state(seeds[block]))
         mask, place = first_state(int(bits) << 10), -1
-        has_gaps = gapped >> 2 * (height < BLOCK) + (width < BLOCK) & 1
+        has_gaps = choice.gapped >> 2 * (height < BLOCK) + (width < BLOCK) & 1
         if _ACTION == _WRITE and not has_gaps:
             for row in range(top, top + height):
                 for at in range(row * cols + left, row * cols + left + width):
                     bits, mask = draw(mask)
-                    is_chosen = bits * 2.0**-53 <= density
+                    is_chosen = bits * 2.0**-53 <= choice.density
                     bits, after = draw(state)
                     values[at] = where(is_chosen, _value(bits, low, scale), 0.0)
                     state = where(is_chosen, after, state)
             continue
         while True:
             bits, mask = draw(mask)
-            gap = math.ceil(math.log(bits * 2.0**-53) / miss) if has_gaps else 1.0
+            gap = math.ceil(math.log(bits * 2.0**-53) / choice.log_of_miss) if has_gaps else 1.0
             if not gap < height * width - place:
                 break
             place += int(gap)
-            if has_gaps or bits * 2.0**-53 <= density:
+            if has_gaps or bits * 2.0**-53 <= choice.density:
                 row = top + quotient(place, width)
                 col = left + place - (row - top) * width
                 bits, state = draw(state)
@@ -207,12 +206,11 @@ def random_matrix(
         fill.parallel(threads, parts_for(time), rows, cols, low, scale, seeds, X)
         return X
 
+    choice = _Choice(density, log_of_miss(density), _gapped(shape, density))
+    operands = threads, min(grid[0], parts_for(time)), *shape, *choice, low, scale, seeds
+
     def choose(action: int, values: Dense, columns: Dense, ends: Dense) -> None:
-        numbers = *shape, density, log_of_miss(density), low, scale, _gapped(shape, density)
-        parts = min(grid[0], parts_for(time))
-        _choose.where(_ACTION=action).parallel(
-            threads, parts, *numbers, seeds, values, columns, ends
-        )
+        _choose.where(_ACTION=action).parallel(*operands, values, columns, ends)
 
     nothing = np.empty(0, np.int32)
     if not sparse:

@@ -11,11 +11,11 @@ import numpy as np
 from ..native.functions import native, parts_for, share
 from ..native.language import (
     Array,
-    Strided,
     fma,
     lanes_of,
     load,
     prefetch,
+    registers,
     rolled,
     scratch,
     store,
@@ -24,7 +24,7 @@ from ..native.language import (
 )
 from ..session import Session
 from ..values import Dense
-from .tiles import aligned, lanes, round_up, strides_of, zeros_like
+from .tiles import Rows, aligned, as_rows, lanes, round_up, zeros_like
 
 #: How many rows go together.
 _ROWS = 4
@@ -36,20 +36,24 @@ _NANOSECONDS_OF_CELL = 0.5
 
 
 @native
-def _dots(
-    part: int, parts: int, rows: int, cols: int, X: Strided, x_row: int, v: Array, y: Array
-) -> None:
+def _ask_early(X: Rows, top: int, col: int) -> None:
+    """The rows after the next are asked for in the order of memory, as fast as these are read."""
+    start = (top + 2 * _ROWS) * X.down
+    prefetch(X.cells, start + col * _ROWS)
+    prefetch(X.cells, start + (col + lanes_of(X.cells) // 2) * _ROWS)
+
+
+@native
+def _dots(part: int, parts: int, rows: int, cols: int, X: Rows, v: Array, y: Array) -> None:
     first, last = share(part, parts, rows)
-    width, sums = lanes_of(v), scratch(_ROWS, zeros_like(v))
+    width = lanes_of(v)
     for top in rolled(first, last, _ROWS):
-        for i in unrolled(_ROWS):
-            sums[i] = zeros_like(v)
+        sums = registers(_ROWS, v)
         for col in rolled(0, cols, width):
-            prefetch(X, (top + 2 * _ROWS) * x_row + col * _ROWS)
-            prefetch(X, (top + 2 * _ROWS) * x_row + (col + width // 2) * _ROWS)
+            _ask_early(X, top, col)
             factors = load(v, col, width, cols - col)
             for i in unrolled(_ROWS):
-                cells = load(X + min(top + i, last - 1) * x_row, col, width, cols - col)
+                cells = load(X.cells + min(top + i, last - 1) * X.down, col, width, cols - col)
                 sums[i] = fma(cells, factors, sums[i])
         for i in unrolled(_ROWS):
             y[min(top + i, last - 1)] = sum_of(sums[i])
@@ -57,7 +61,7 @@ def _dots(
 
 @native
 def _weighted_rows(
-    part: int, parts: int, rows: int, cols: int, X: Strided, x_row: int, v: Array, sums: Array
+    part: int, parts: int, rows: int, cols: int, X: Rows, v: Array, sums: Array
 ) -> None:
     first, last = share(part, parts, rows)
     width, weights = lanes_of(v), scratch(_ROWS, v)
@@ -68,14 +72,12 @@ def _weighted_rows(
         for i in unrolled(_ROWS):
             weights[i] = v[min(top + i, last - 1)]
         for col in rolled(0, cols, width):
-            prefetch(X, (top + 2 * _ROWS) * x_row + col * _ROWS)
-            prefetch(X, (top + 2 * _ROWS) * x_row + (col + width // 2) * _ROWS)
+            _ask_early(X, top, col)
             total = load(y, col, width)
             for i in unrolled(_ROWS):
                 if top + i < last:
-                    total = fma(
-                        load(X + (top + i) * x_row, col, width, cols - col), weights[i], total
-                    )
+                    cells = load(X.cells + (top + i) * X.down, col, width, cols - col)
+                    total = fma(cells, weights[i], total)
             store(y, col, total)
 
 
@@ -83,12 +85,12 @@ def product(session: Session, A: Dense, v: Dense) -> Dense | None:
     """A times the flat v, as a flat vector."""
     is_turned = A.strides[1] != A.itemsize
     X, kernel = (A.T, _weighted_rows) if is_turned else (A, _dots)
-    (rows, cols), (x_row, x_col), time = X.shape, strides_of(X), X.size * _NANOSECONDS_OF_CELL
-    if X.size < _FEWEST_CELLS or cols not in _COLUMNS or rows < _ROWS_FOR_OWN_SUMS or x_col != 1:
+    (rows, cols), time = X.shape, X.size * _NANOSECONDS_OF_CELL
+    if X.size < _FEWEST_CELLS or cols not in _COLUMNS or rows < _ROWS_FOR_OWN_SUMS:
         return None
-    if not session.native.pays(kernel, time / 4):
+    if X.strides[1] != X.itemsize or not session.native.pays(kernel, time / 4):
         return None
     parts, stride = parts_for(time, rows // _ROWS_FOR_OWN_SUMS), round_up(cols, lanes(X.dtype))
     y = aligned(parts * stride, X.dtype) if is_turned else np.empty(rows, X.dtype)
-    kernel.parallel(session.threads, parts, rows, cols, X, x_row, np.ascontiguousarray(v), y)
+    kernel.parallel(session.threads, parts, rows, cols, *as_rows(X), np.ascontiguousarray(v), y)
     return y.reshape(parts, stride)[:, :cols].sum(axis=0) if is_turned else y

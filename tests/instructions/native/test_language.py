@@ -1,7 +1,10 @@
 """The subset of Python means in machine code what `language` says."""
 
+from __future__ import annotations
+
 import itertools
 import math
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -11,13 +14,12 @@ from dmlrt.instructions.native.functions import native, native_source
 from dmlrt.instructions.native.language import (
     Array,
     Real,
+    Strided,
     lanes_of,
     load,
-    scratch,
-    splat,
+    registers,
     store,
     sum_of,
-    unrolled,
 )
 
 LARGEST = 2**63 - 1
@@ -78,7 +80,6 @@ def f(n: int, step: int) -> int:
 def test_ints_wrap_and_say_when_they_would():
     assert compiled("return a * b")(LARGEST, 2) == -2
     assert compiled("return unsigned(a) >> b")(-1, 0) == 2**64 - 1
-    assert compiled("return high_product(a, b)")(-1, 6) == 5
     flags = "add_overflows(a, b) + 2 * subtract_overflows(a, b) + 4 * multiply_overflows(a, b)"
     function = compiled(f"return {flags}")
     assert [function(LARGEST, b) for b in (0, 1, -1, 2)] == [0, 1, 2, 5]
@@ -98,9 +99,7 @@ def test_floats_are_neither_fused_nor_assumed_finite():
 @native
 def scale(count: int, by: Real, cells: Array) -> float:
     lanes = lanes_of(cells)
-    sums = scratch(2, splat(by, lanes))
-    for k in unrolled(2):
-        sums[k] = 0
+    sums = registers(2, cells)
     for at in range(0, count, lanes):
         scaled = load(cells, at, lanes, count - at) * by * FACTOR
         store(cells, at, scaled, count - at)
@@ -121,6 +120,29 @@ def test_narrow_cells_are_widened(dtype, cell):
     assert compiled("return x[0] * 4", "x: Array")(np.array([cell], dtype)) == 4 * cell
 
 
+class Line(NamedTuple):
+    cells: Strided
+    step: int
+    factor: Real
+
+
+@native
+def onward(line: Line, by: int) -> Line:
+    return Line(line.cells + by * line.step, line.step, 2 * line.factor)
+
+
+@native
+def second_and_third(offset: float, line: Line) -> float:
+    moved = onward(line, 1)
+    return offset + moved.factor * (moved.cells[0] + onward(moved, 1).cells[0])
+
+
+def test_a_record_stands_for_its_fields():
+    assert second_and_third(0.5, *Line(np.arange(9.0)[::3], 3, 10)) == 0.5 + 20 * (3 + 6)
+    with pytest.raises(TypeError, match=r"takes a number as line\.step"):
+        second_and_third(0.5, np.ones(3), np.ones(3), 1)
+
+
 def test_wrong_arguments_are_refused():
     with pytest.raises(ValueError, match="argument 3 of scale is not contiguous"):
         scale(2, 1.0, np.ones(8)[::2])
@@ -138,6 +160,7 @@ def test_wrong_arguments_are_refused():
         ("total = 0\ntotal += 0.5", "double does not fit i64.*\n  line 3: total \\+= 0.5\n  in f"),
         ("return nothing", "nothing is not defined"),
         ("return [a]", "outside the language"),
+        ("return a.real", "neither a field of a record nor part of math"),
         ("print(a)", "cannot be called"),
         ("for k in unrolled(a):\n    pass", "known while compiling"),
         ("scratch(100000, 0.0)", "must be small"),

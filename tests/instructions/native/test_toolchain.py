@@ -4,6 +4,7 @@ import math
 import os
 import subprocess
 import sys
+from typing import NamedTuple
 
 import pytest
 
@@ -41,6 +42,12 @@ def test_the_cache_follows_all_that_a_function_uses(compilations):
     assert len(compilations) == 1
     assert cosine(scale=2.0)(0) == 2.25
     assert cosine(helper="return x")(0) == 0.25
+
+
+def test_the_cache_follows_the_fields_of_records(compilations):
+    for fields, first in (("ab", 1), ("ba", 2)):
+        names = {"Pair": NamedTuple("Pair", [(field, int) for field in fields])}
+        assert native_source("def f(pair: Pair): return pair.a", "f", names)(1, 2) == first
 
 
 def test_a_damaged_cache_only_costs_time(compilations, tmp_path):
