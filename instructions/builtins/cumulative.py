@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from itertools import accumulate
-from typing import Any
 
 import numpy as np
 
@@ -20,6 +19,8 @@ from ..values import Dense, Matrix, Sparse
 
 # On its way into a sparse result, a cell is held twice and has three indices.
 _BYTES_PER_CELL = 40
+# A longer running sum in single precision would lose more than its last digit or two.
+_MOST_TERMS_IN_SINGLE = 256
 
 
 @builtin(
@@ -41,9 +42,9 @@ def cumsum(session: Session, X: Dense) -> Dense:
     example="rowcumsum(X)",
     gradient="dX = t(rev(cumsum(rev(t(g)))))",
 )
-def rowcumsum(xp: Any, X: Dense) -> Dense:
+def rowcumsum(X: Dense) -> Dense:
     """Running sums along each row."""
-    return xp.cumsum(X, axis=1)
+    return _accumulated(np.add, X.T).T
 
 
 @builtin(
@@ -93,8 +94,17 @@ def cummax(session: Session, X: Dense) -> Dense:
 
 
 def _down_columns(session: Session, fold: np.ufunc, X: Dense) -> Dense:
-    Y = tuned.down_columns(session, fold, X)
-    return fold.accumulate(X, axis=0) if Y is None else Y
+    Y = None if _needs_doubles(fold, X) else tuned.down_columns(session, fold, X)
+    return _accumulated(fold, X) if Y is None else Y
+
+
+def _needs_doubles(fold: np.ufunc, X: Dense) -> bool:
+    return fold is np.add and X.dtype != np.float64 and len(X) > _MOST_TERMS_IN_SINGLE
+
+
+def _accumulated(fold: np.ufunc, X: Dense) -> Dense:
+    working = np.float64 if _needs_doubles(fold, X) else X.dtype
+    return fold.accumulate(X, axis=0, dtype=working).astype(X.dtype, copy=False)
 
 
 def _down_used_columns(fold: np.ufunc, X: Sparse) -> Matrix:
@@ -104,7 +114,7 @@ def _down_used_columns(fold: np.ufunc, X: Sparse) -> Matrix:
     if not worth_sparse(X.shape[0], X.shape[1], cells):
         return NotImplemented
     require_bytes(_BYTES_PER_CELL * cells, f"filling in a sparse {size_text(X.shape)} matrix")
-    running = fold.accumulate(dense(X[:, used]), axis=0)
+    running = _accumulated(fold, dense(X[:, used]))
     rows, cols = running.nonzero()
     return from_cells(X.shape, rows, used[cols], running[rows, cols])
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import dmlrt
 from dmlrt.instructions.sparse_einsum import contract
 from dmlrt.instructions.sparsity import csr, dense
 from support.dml import failure, printed, value_of
@@ -204,3 +205,10 @@ def test_the_factors_of_lu_multiply_to_the_permuted_matrix():
 def test_complex_eigenvalues_are_not_dropped_in_silence(capsys):
     np.testing.assert_allclose(value_of("eigen(matrix('1 -2 3 1', 2, 2))"), [[1], [1]])
     assert "complex" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("script", ["Y = cumsum(X)", "Y = t(rowcumsum(t(X)))"])
+def test_long_running_sums_in_single_precision_keep_their_digits(script):
+    single = dmlrt.Config.from_dict({"precision": "single"})
+    Y = dmlrt.run(script, {"X": np.full((300_000, 2), 0.1)}, ["Y"], config=single)["Y"]
+    np.testing.assert_allclose(Y[-1], np.float32([30_000, 30_000]), rtol=1e-6, strict=True)
