@@ -45,6 +45,8 @@ class _Tokenizer:
         self._sizes, self._of_letters = range(1, 2), False
         if spec.choice("algo", ("split", "ngram")) == "ngram":
             self._sizes = range(cutting.count("min_gram", 1), cutting.count("max_gram", 2) + 1)
+            if not self._sizes:
+                raise Fault(f"'min_gram' is {self._sizes.start}, which is more than 'max_gram'")
             self._of_letters = (
                 cutting.choice("ngram_type", ("document", "token"), "document") == "token"
             )

@@ -180,3 +180,9 @@ def test_a_folder_of_metadata_is_read(tmp_path):
 def test_tokens(options, most, expected):
     frame = frame_of(id=[1, 2], text=["b a  b", "hi"])
     assert cells(tokenize(frame, f"{{id_cols: [1], tokenize_col: 2, {options}}}", most)) == expected
+
+
+def test_sizes_of_grams_that_allow_none_are_refused():
+    spec = "{id_cols: [1], tokenize_col: 2, algo: ngram, out: count, algo_params: {min_gram: 3}}"
+    with pytest.raises(Fault, match="more than 'max_gram'"):
+        tokenize(frame_of(id=[1], text=["a b c"]), spec, 9)
