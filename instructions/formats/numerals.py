@@ -92,6 +92,10 @@ def guess_style(words: Iterable[str]) -> NumberStyle:
     return NumberStyle(*proofs.popitem()) if len(proofs) == 1 else PLAIN
 
 
+def decimal_note(mark: str) -> str:
+    return f"'{mark}' is taken to mark decimals"
+
+
 def plain_table(lines: Sequence[str], sep: str | None) -> Dense | None:
     """Lines of equally many plain numbers, parsed at C speed, or None if they are anything else."""
     if not lines or not lines[0].strip():

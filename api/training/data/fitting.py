@@ -173,7 +173,8 @@ class Dataset:
         if self._keys["scale"] == "range":
             features = self._in_one_range(features)
         rows, target = self._rows, self._fitted_target()
-        return Preparation(rows.names, rows.frame.shape[1], features, target, vocabulary)
+        width, has_commas = rows.frame.shape[1], rows.decimal == ","
+        return Preparation(rows.names, width, features, target, vocabulary, has_commas)
 
     def _fitted_target(self) -> Target:
         label = self._rows.label(self._target)

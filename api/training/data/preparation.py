@@ -76,6 +76,7 @@ class Preparation:
     features: list[Feature]
     target: Target
     vocabulary: list[Level]
+    decimal_commas: bool = False
 
     def as_json(self) -> Json:
         features = [{"kind": type(each).__name__.lower(), **vars(each)} for each in self.features]
@@ -104,6 +105,9 @@ class Preparation:
 
     def encode(self, rows: Rows, places: Sequence[int], *, tell_unknown: bool = False) -> Dense:
         """`places` says where in `rows` each feature is."""
+        if self.decimal_commas:
+            pairs = zip(self.features, places, strict=True)
+            rows.require_clear_points([at for each, at in pairs if not is_text(self.levels(each))])
         count = rows.frame.shape[0]
         require_matrix(2 * count, self.width)
         by_column, at = np.zeros((self.width, count)), 0

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from ...instructions.formats.catalog import format_by_extension
+from ...instructions.formats.numerals import PLAIN, decimal_note, is_ambiguous, is_number
 from ...instructions.formats.options import SIDECAR_SUFFIX, Options
 from ...instructions.formats.reading import read_value
 from ...instructions.frame import CellType, Column, Frame
@@ -46,6 +47,8 @@ class Rows:
     origin: str
     #: Whether they come from a file, where a number may be held as text.
     is_file: bool = False
+    #: The decimal mark, if one was stated or a file's numbers showed it to be a comma.
+    decimal: str | None = None
     #: Of one row, if they came as an array of three or four axes.
     shape: tuple[int, ...] | None = None
     #: The columns that have been read as numbers, or the cell that stood in the way.
@@ -65,6 +68,17 @@ class Rows:
         if given != wanted and sorted(given) == sorted(wanted):
             message = f"{self.origin} has rows of the shape {given}, but data.shape is {[*shape]}"
             raise Fault(message, "put the axes in that order, with numpy.transpose")
+
+    def require_clear_points(self, columns: Sequence[int]) -> None:
+        """Where decimal commas are the custom, `1.250` alone does not show what it means."""
+        if not self.is_file or self.decimal:
+            return
+        items = (item for each in columns for item in distinct_items(self.frame.columns[each])[1])
+        words = [item for item in items if type(item) is str and "." in item and is_number(item)]
+        if words and all(map(is_ambiguous, words)):
+            what, _ = PLAIN.objection(words[0])
+            hint = "the training data had decimal commas; name this file's mark with data.decimal"
+            raise Fault(f"{self.origin}: {what}", hint)
 
 
 def note(text: str) -> None:
@@ -92,8 +106,7 @@ def file_session() -> Iterator[_QuietSession]:
 def rows_of(data: Any, keys: Mapping[str, Any], names: Collection[str] = ()) -> Rows:
     """A file is read as the keys of [data] say. A line with one of the `names` is its header."""
     if isinstance(data, str | os.PathLike):
-        path = os.fspath(data)
-        return Rows(_from_file(path, keys, names), path, is_file=True)
+        return _from_file(os.fspath(data), keys, names)
     if is_table(data):
         return Rows(frame_from_table(data), "the data")
     if isinstance(data, np.ndarray) and data.dtype.names:
@@ -135,7 +148,7 @@ def _are_in_other_orders(features: Any, target: Any) -> bool:
     return not features.index.equals(target.index) and {*features.index} == {*target.index}
 
 
-def _from_file(path: str, keys: Mapping[str, Any], names: Collection[str]) -> Frame:
+def _from_file(path: str, keys: Mapping[str, Any], names: Collection[str]) -> Rows:
     stated = {READ_OPTIONS[key]: keys[key] for key in READ_OPTIONS if keys.get(key, []) != []}
     format = format_by_extension(path)
     is_described = os.path.exists(path + SIDECAR_SUFFIX) and not (format and format.name == "csv")
@@ -159,7 +172,8 @@ def _from_file(path: str, keys: Mapping[str, Any], names: Collection[str]) -> Fr
         notes.append(f"{path}, line 1: this line is taken to be a header; header=TRUE says so")
     for text in dict.fromkeys(notes):
         note(text.replace("header=TRUE", "data.header = true"))
-    return frame
+    shows_commas = any(decimal_note(",") in text for text in notes)
+    return Rows(frame, path, is_file=True, decimal="," if shows_commas else keys.get("decimal"))
 
 
 def _starts_with_names(frame: Frame) -> bool:

@@ -13,7 +13,7 @@ from typing import TypeVar
 
 from ....lang.errors import Fault, count_of
 from ..lines import BLOCK_BYTES, Block, blocks_of, count_line_ends
-from ..numerals import NumberStyle, guess_style
+from ..numerals import NumberStyle, decimal_note, guess_style
 from ..source import Source
 from .extent import Extent
 from .layout import Layout, choose_dialect, find_layout
@@ -51,7 +51,7 @@ class Table(ABC):
     def tell_style(self, style: NumberStyle) -> None:
         if style != NumberStyle() and not self.source.options.decimal:
             grouping = ", and the other mark to group thousands" * style.grouped
-            self.source.tell("decimal", f"'{style.decimal}' is taken to mark decimals{grouping}")
+            self.source.tell("decimal", decimal_note(style.decimal) + grouping)
 
     @cached_property
     def suits_arrow(self) -> bool:

@@ -297,3 +297,19 @@ def test_names_and_labels_stay_text(tmp_path, capsys):
     head, *rows = predicted(run, tmp_path / "new.parquet", tmp_path)
     assert [row[0] for row in rows[:4]] == ["'" + HOSTILE[0], *HOSTILE[1:3], "'" + HOSTILE[3]]
     assert all(name.startswith("pr") for name in head)
+
+
+def test_a_point_is_not_guessed_at_after_training_on_decimal_commas(tmp_path):
+    rows = "".join(f"{n}.250,5;{n % 2}\n" for n in range(1, 21))
+    (tmp_path / "old.csv").write_text(f"size;kind\n{rows}")
+    dmlrt.train(config(), tmp_path / "old.csv", out=tmp_path / "run", progress=False)
+
+    def chance(cell, *more):
+        (tmp_path / "new.csv").write_text(f"size;other\n{cell};1\n")
+        return predicted(tmp_path / "run", tmp_path / "new.csv", tmp_path, *more)[1][1]
+
+    assert chance("1250.0") == chance("1250,0") == chance("1.250", "--set", "data.decimal=,")
+    assert chance("1.25") == chance("1.250", "--set", "data.decimal=.") != chance("1250")
+    (tmp_path / "new.csv").write_text("size;other\n1.250;1\n")
+    with pytest.raises(dmlrt.DMLError, match="ambiguous"):
+        dmlrt.load_model(tmp_path / "run").predict(tmp_path / "new.csv")
