@@ -68,12 +68,9 @@ def _binary(tokens: list[str], level: int) -> str:
     left = _binary(tokens, level + 1)
     while tokens[-1] in _LEVELS[level].split():
         symbol, right = tokens.pop(), _binary(tokens, level + 1)
-        is_logic = symbol in ("&&", "||")
-        left = (
-            f"(bool({left}) {symbol[0]} bool({right}))"
-            if is_logic
-            else f"({left} {symbol} {right})"
-        )
+        if symbol in ("&&", "||"):
+            left, symbol, right = f"bool({left})", symbol[0], f"bool({right})"
+        left = f"({left} {symbol} {right})"
     return left
 
 

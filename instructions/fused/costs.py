@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from ...lang.fusion.groups import Group, Node, Role
 from .c_expressions import native_form
-from .stages import (
+from .nodes import (
     PRODUCTS,
     WIDEST_PRODUCT,
     is_costly,
     is_sparse_at,
     loop_width,
     places_read,
+    result_shape,
     width_of,
 )
 
@@ -38,14 +39,14 @@ def suits_builtin_better(group: Group) -> bool:
     node = group.nodes[0]
     if len(group.nodes) > 1 or node.role not in PRODUCTS:
         return False
-    is_narrow = (node.shape or (1, 1))[1] == 1 and group.cols <= WIDEST_PRODUCT
+    is_narrow = result_shape(node)[1] == 1 and group.cols <= WIDEST_PRODUCT
     return not is_narrow or is_sparse_at(group, places_read(node)[0])
 
 
 def _suits(group: Group, node: Node) -> bool:
     if node.role is Role.CELL:
         return native_form(node.builtin) is not None
-    rows, cols = node.shape or (1, 1)
+    rows, cols = result_shape(node)
     if node.role.spans_rows and rows * cols > _FEW_SUMS and group.rows < _ROWS_FOR_MANY_SUMS:
         return False
     if node.role not in PRODUCTS:
@@ -69,7 +70,7 @@ def _work_of_row(group: Group, node: Node) -> float:
     cols = loop_width(group, node)
     if node.role in PRODUCTS:
         is_sparse = is_sparse_at(group, places_read(node)[0])
-        return _ROW if is_sparse else cols * (_CELL / 2 + _TERM * (node.shape or (1, 1))[1])
+        return _ROW if is_sparse else cols * (_CELL / 2 + _TERM * result_shape(node)[1])
     if node.role is not Role.CELL:
         return cols * _CELL + _ROW * (cols > 1 and node.role is not Role.TOTAL)
     stretches = any(group.shape_of(each) not in (None, node.shape) for each in node.operands)
@@ -79,7 +80,7 @@ def _work_of_row(group: Group, node: Node) -> float:
 def work_of_non_zero(group: Group, place: int) -> float:
     """The same for each stored cell of a sparse input."""
     readers = [node for node in group.nodes if node.operands[0] == place]
-    return sum(_NON_ZERO + _CELL / 2 * (node.shape or (1, 1))[1] for node in readers)
+    return sum(_NON_ZERO + _CELL / 2 * result_shape(node)[1] for node in readers)
 
 
 def saving(group: Group, work: float) -> float:

@@ -16,9 +16,10 @@ from ..tuned.tiles import round_up
 from ..values import Dense
 from .layout import PADDING, Layout
 from .merging import merger
+from .nodes import has_products
+from .restating import flattened
 from .reuse import is_spare
 from .source import kernel_of
-from .stages import flattened, has_products
 
 # Clearing and merging a part's sums must stay small beside its work.
 _NANOSECONDS_FOR_EACH_SUM = 12

@@ -9,16 +9,8 @@ from ..native.machine import register_bytes
 from ..reductions import MOST_CELLS_ADDED_WIDE
 from ..tuned.tiles import round_up
 from . import folds
-from .stages import (
-    PRODUCTS,
-    Stage,
-    is_sparse_at,
-    loop_width,
-    node_at,
-    places_read,
-    stages_of,
-    width_of,
-)
+from .nodes import PRODUCTS, is_sparse_at, loop_width, node_at, places_read, result_shape, width_of
+from .stages import Stage, stages_of
 
 #: A multiple of any vector's lanes, and of a cache line.
 PADDING = 16
@@ -39,10 +31,6 @@ class Sums(NamedTuple):
     padded: int
     #: Whether the value is its transpose.
     transposed: bool = False
-
-
-def is_mean(node: Node) -> bool:
-    return "mean" in node.builtin.name.lower()
 
 
 class Layout:
@@ -139,7 +127,7 @@ class Layout:
         return self.lanes * 2 if 1 in (node.shape or ()) else _ROWS_OF_TILED_BLOCK
 
     def _sums(self, node: Node) -> Sums:
-        rows, cols = node.shape or (1, 1)
+        rows, cols = result_shape(node)
         is_sparse = is_sparse_at(self.group, places_read(node)[0])
         # Vectors go along the longer side.
         transposed = node.role is Role.CROSS_PRODUCT and rows > cols and not is_sparse

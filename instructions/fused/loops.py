@@ -5,8 +5,8 @@ from __future__ import annotations
 from ...lang.fusion.groups import Constant, Node, Role
 from . import folds
 from .c_expressions import native_form
-from .layout import is_mean
-from .stages import Stage, node_at, places_read, width_of
+from .nodes import is_mean, node_at, places_read, width_of
+from .stages import Stage
 from .writer import Writer
 
 #: Constants that the compiler can often make something of, as in `X ^ 2`.
@@ -47,9 +47,8 @@ class Loop:
                 self._run(width)
                 for place in by_row:
                     result = f"finish({self._folds[place]}, a{place}, b{place})"
-                    out.line(
-                        f"m{place}[i] = {result}" + f" / {width}" * is_mean(self._nodes[place])
-                    )
+                    divided = f" / {width}" if is_mean(self._nodes[place]) else ""
+                    out.line(f"m{place}[i] = {result}{divided}")
         for place in self._by_blocks:
             state = f"total{place}, lost{place}"
             out.line(f"{state} = step({folds.EXACT_SUM}, {state}, a{place}, 0)")

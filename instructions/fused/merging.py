@@ -11,8 +11,8 @@ import numpy as np
 from ...lang.fusion.groups import Role
 from ..values import Dense
 from . import folds
-from .layout import Layout, is_mean
-from .stages import loop_width, node_at
+from .layout import Layout
+from .nodes import is_mean, loop_width, node_at
 
 _MERGES = {folds.MIN: np.minimum, folds.MAX: np.maximum}
 
@@ -22,11 +22,12 @@ def merger(layout: Layout, place: int, dtype: np.dtype[Any]) -> Callable[[Dense]
     group, node = layout.group, node_at(layout.group, place)
     start, rows, cols, padded, transposed = layout.sums[place]
     merge = _MERGES.get(layout.fold(node), np.add).reduce
-    divisor = group.rows if is_mean(node) else 1
+    cells_of_result = group.rows * (loop_width(group, node) if node.role is Role.TOTAL else 1)
+    divisor = cells_of_result if is_mean(node) else 1
 
     def total(sums: Dense) -> float:
         merged = sums.item(start) if len(sums) == 1 else merge(sums[:, start])
-        return float(dtype.type(merged / cells_in_mean)) + 0.0  # never -0.0, as when unfused
+        return float(dtype.type(merged / divisor)) + 0.0  # never -0.0, as when unfused
 
     def by_column(sums: Dense) -> Dense:
         merged = merge(sums[:, start : start + cols], keepdims=True)
@@ -38,5 +39,4 @@ def merger(layout: Layout, place: int, dtype: np.dtype[Any]) -> Callable[[Dense]
         result = (cells.T if transposed else cells).astype(dtype, order="C")
         return None if math.isnan(np.maximum.reduce(result, None)) else result
 
-    cells_in_mean = group.rows * loop_width(group, node) if is_mean(node) else 1
     return {Role.TOTAL: total, Role.COLUMN_AGGREGATE: by_column}.get(node.role, cross_product)

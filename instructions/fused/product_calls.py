@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 
 from ...lang.fusion.groups import Role
+from .nodes import PRODUCTS, is_sparse_at, node_at, places_read, width_of
 from .products import ROWS_OF_DOTS
 from .sparse_products import SHORT_ROW
-from .stages import PRODUCTS, is_sparse_at, node_at, places_read, width_of
 from .writer import Writer
 
 #: For each height of a tile, how many vectors of sums a row may have with 16 registers.

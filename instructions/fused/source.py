@@ -11,8 +11,8 @@ from . import folds, products, sparse_products
 from .c_expressions import VECTORISED
 from .layout import Layout
 from .loops import Loop, start_fold
+from .nodes import is_sparse_at, node_at, width_of
 from .product_calls import product_call
-from .stages import is_sparse_at, node_at, width_of
 from .writer import Writer
 
 _NAMES = vars(folds) | vars(products) | vars(sparse_products)

@@ -12,15 +12,8 @@ from ..native.errors import Unavailable
 from ..session import Session
 from ..values import is_sparse
 from . import costs
-from .stages import (
-    flattened,
-    has_products,
-    places_read,
-    turned,
-    widest_fixed,
-    width_of,
-    with_own_factors,
-)
+from .nodes import has_products, places_read, widest_fixed, width_of
+from .restating import flattened, turned, with_own_factors
 
 if TYPE_CHECKING:
     from .kernel import Kernel

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from .layout import Layout
-from .stages import widest_fixed, width_of
+from .nodes import widest_fixed, width_of
 
 
 class Writer:
