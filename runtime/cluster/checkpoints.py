@@ -15,6 +15,7 @@ from pathlib import Path
 
 from ...instructions.session import Session
 from ...instructions.values import Matrix
+from ...lang.errors import Fault
 from .matrices import Lineage, Partitioned
 from .transfers import Transfers
 from .worker import seen_by_worker
@@ -27,7 +28,13 @@ _MANY_USES = 8
 class _Saved:
     def __init__(self, shared_folder: str) -> None:
         self.folder = Path(shared_folder, f"dmlrt-checkpoint-{uuid.uuid4().hex}").absolute()
-        self.folder.mkdir(parents=True)
+        try:
+            self.folder.mkdir(parents=True)
+        except OSError as error:
+            raise Fault(
+                f"cannot save a partitioned matrix in {shared_folder}: {error.strerror}",
+                "set dask.checkpoint_folder to a folder that all machines can write",
+            ) from None
         weakref.finalize(self, _remove, self.folder, os.getpid())
 
 

@@ -7,6 +7,7 @@ import pickle
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
+from ...instructions.fused.nodes import PRODUCTS, is_sparse_at, node_at, places_read
 from ...instructions.fused.target import HostTarget
 from ...instructions.registry import builtin_table
 from ...instructions.session import Session
@@ -20,7 +21,6 @@ from .rules.aggregates import SPLITS, Split, plus
 from .rules.arithmetic import layout_to_make
 from .work import Rows, Work, largest_partitioned
 
-_PRODUCTS = (Role.PRODUCT, Role.CROSS_PRODUCT)
 _SUM_OF_PRODUCTS = Split("col", plus)
 
 #: Runs `function(work)` as an operation of this name on a matrix of this shape.
@@ -48,12 +48,8 @@ def _inputs_by_use(group: Group) -> tuple[set[int], set[int]]:
     """The places of the matrices of which a task needs its own rows, and of those it needs all."""
     cut, whole = set[int](), set[int]()
     for node in group.nodes:
-        for position, place in enumerate(node.operands):
-            if (
-                type(place) is int
-                and place < len(group.inputs)
-                and (shape := group.shape_of(place))
-            ):
+        for position, place in enumerate(places_read(node)):
+            if place < len(group.inputs) and (shape := group.shape_of(place)):
                 is_factor = node.role is Role.PRODUCT and position == 1
                 (whole if is_factor or shape[0] != group.rows else cut).add(place)
     return cut, whole
@@ -66,7 +62,7 @@ class _ClusterKernel:
         self._group, self._cut, self._perform, self._on_driver = group, cut, perform, on_driver
         names = list(dict.fromkeys(node.builtin.name for node in group.nodes))
         self._name = names[0] if len(group.nodes) == 1 else f"fused {' '.join(names)}"
-        self._outputs = [group.nodes[place - len(group.inputs)] for place in group.outputs]
+        self._outputs = [node_at(group, place) for place in group.outputs]
         self._splits = [_split(node) for node in self._outputs if node.role.spans_rows]
         nodes = tuple(node._replace(builtin=_partial(node)) for node in group.nodes)
         self._recipe = pickle.dumps((group._replace(nodes=nodes), cut))
@@ -125,7 +121,7 @@ def _run_group(session: Session, recipe: bytes, *operands: Any) -> Any:
     made = NotImplemented if kernel is None else kernel(session, list(operands))
     if made is NotImplemented:
         made = _call_by_call(session, group, list(operands))
-    spans = [group.nodes[place - len(operands)].role.spans_rows for place in group.outputs]
+    spans = [node_at(group, place).role.spans_rows for place in group.outputs]
     results = [value for value, is_sum in zip(made, spans, strict=True) if not is_sum]
     if any(spans):
         results.append(tuple(value for value, is_sum in zip(made, spans, strict=True) if is_sum))
@@ -144,25 +140,22 @@ def _for_block(recipe: bytes, forms: tuple[Form, ...]) -> tuple[Group, FusedKern
         for node in whole.nodes
     )
     group = whole._replace(rows=rows, inputs=forms, nodes=nodes)
-    sparse = {place for place, form in enumerate(forms) if form.sparse}
-    reads_sparse = any(
-        type(place) is int and place in sparse
-        for node in nodes
-        for place in node.operands[node.role in _PRODUCTS :]
-    )
+    # A block may be sparse where the plan is not, and a kernel takes that only as a product's A.
+    must_be_dense = (at for node in nodes for at in places_read(node)[node.role in PRODUCTS :])
+    reads_sparse = any(is_sparse_at(group, place) for place in must_be_dense)
     target = HostTarget(reuse=False)  # the operands are Dask's
     return group, target.kernel([group]) if not reads_sparse and target.accepts(group) else None
 
 
 def _call_by_call(session: Session, group: Group, values: list[Any]) -> list[Any]:
     values = [X if hasattr(X, "shape") else float(X) for X in values]
-    last_reader = {place: node for node in group.nodes for place in node.operands}
+    last_reader = {place: node for node in group.nodes for place in places_read(node)}
     for node in group.nodes:
         arguments = [at.value if isinstance(at, Constant) else values[at] for at in node.operands]
-        if node.role in _PRODUCTS:
+        if node.role in PRODUCTS:
             arguments += [node.role is Role.CROSS_PRODUCT, node.transposed]
         values.append(instruction_of(node.builtin.declaration)(session, *arguments))
-        for at in node.operands:
-            if type(at) is int and last_reader[at] is node and at not in group.outputs:
+        for at in places_read(node):
+            if last_reader[at] is node and at not in group.outputs:
                 values[at] = None
     return [values[place] for place in group.outputs]

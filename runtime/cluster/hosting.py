@@ -30,6 +30,7 @@ from .worker import Terms
 
 _MOST_PROGRAMS = 16
 _programs: OrderedDict[tuple[str, Engine], Program] = OrderedDict()
+_engine_for = functools.lru_cache(maxsize=4)(Terms.new_engine)
 _MAKING = threading.Lock()
 
 
@@ -138,10 +139,3 @@ def _program_for(order: Order) -> Program:
                 _programs.popitem(last=False)
         _programs.move_to_end(key)
         return _programs[key]
-
-
-@functools.lru_cache(maxsize=4)
-def _engine_for(terms: Terms) -> Engine:
-    engine = Engine(pickle.loads(terms.settings))
-    engine.native_mode = terms.native_mode
-    return engine

@@ -6,8 +6,8 @@ import io
 import pickle
 import threading
 import weakref
-from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,12 @@ if TYPE_CHECKING:
 _FEWEST_BYTES_APART = 2**16
 
 
+class _Copies(NamedTuple):
+    watcher: weakref.ref[Any]
+    stamp: object
+    by_lane: dict[int, Future]
+
+
 class Parcels:
     """Keeps the workers' copies of each large value, until the driver's dies.
 
@@ -34,7 +40,7 @@ class Parcels:
     """
 
     def __init__(self) -> None:
-        self._copies: dict[Hashable, tuple[weakref.ref[Any], dict[int, Future]]] = {}
+        self._copies: dict[int, _Copies] = {}
         self._lock = threading.RLock()
 
     def packed(self, session: RunSession, content: Any, lane: int) -> tuple[bytes, list[Future]]:
@@ -55,13 +61,13 @@ class Parcels:
         return stream.getvalue(), apart
 
     def _copy(self, session: RunSession, value: Any, lane: int) -> Future:
-        cluster, key = session.engine.cluster, (id(value), getattr(value, "stamp", None))
+        cluster, key = session.engine.cluster, id(value)
         assert cluster is not None
+        known, stamp = self._copies, getattr(value, "stamp", None)
         with self._lock:
-            if key not in self._copies:
-                everything = self._copies
-                self._copies[key] = weakref.ref(value, lambda _: everything.pop(key, None)), {}
-            copies = self._copies[key][1]
+            if key not in known or known[key].stamp != stamp:
+                known[key] = _Copies(weakref.ref(value, lambda _: known.pop(key, None)), stamp, {})
+            copies = known[key].by_lane
             if lane not in copies and copies:
                 # Dask drops a replica that no task waits for, so each lane has its own result.
                 source = next(iter(copies.values()))

@@ -15,7 +15,6 @@ from distributed import get_worker
 
 from ...instructions.native.policy import Mode, Policy
 from ...lang.errors import Fault
-from ..config import Settings
 from ..engine import Engine
 from ..library import script_from_text
 from ..program import Program
@@ -35,6 +34,11 @@ class Terms(NamedTuple):
     #: Pickled, because another version must be able to read as far as the version.
     settings: bytes
     native_mode: Mode
+
+    def new_engine(self) -> Engine:
+        engine = Engine(pickle.loads(self.settings))
+        engine.native_mode = self.native_mode
+        return engine
 
 
 def version() -> str:
@@ -64,22 +68,9 @@ def seen_by_worker(verb: str, path: str) -> Iterator[None]:
         ) from None
 
 
-def engine_for(terms: Terms) -> Engine:
-    """This process's engine for the terms. It has one thread, no cluster and no statistics."""
-    return _empty_program(terms).engine
-
-
-def _empty_program(terms: Terms) -> Program:
-    with _MAKING:
-        return _kept_program(terms)
-
-
 @functools.lru_cache(maxsize=8)
-def _kept_program(terms: Terms) -> Program:
-    settings: Settings = pickle.loads(terms.settings)
-    engine = Engine(settings)
-    engine.native_mode = terms.native_mode
-    return Program(engine, script_from_text(""), {})
+def _empty_program(terms: Terms) -> Program:
+    return Program(terms.new_engine(), script_from_text(""), {})
 
 
 class Task:
@@ -91,6 +82,8 @@ class Task:
     def __call__(self, *arguments: Any) -> Any:
         if version() != self._terms.version:
             raise other_version(this_worker(), version(), self._terms.version)
-        with closing(RunSession(_empty_program(self._terms))) as session, np.errstate(all="ignore"):
-            session.native = Policy(self._terms.native_mode).branch(_LIKE_TASKS)
+        with _MAKING:
+            program = _empty_program(self._terms)
+        with closing(RunSession(program)) as session, np.errstate(all="ignore"):
+            session.native = Policy(self._terms.native_mode, _LIKE_TASKS)
             return self._function(session, *arguments)

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ....instructions.reductions import Axis, cells_per_result
 from ....instructions.registry import Builtin
 from ....instructions.session import Session
-from ....instructions.values import Matrix
+from ....instructions.values import Matrix, is_sparse
 from ....lang.types import Shape
 from ..blocks import run_builtin
 from ..matrices import Partitioned, Turned
@@ -28,11 +29,6 @@ def _least(session: Session, a: Any, b: Any) -> Any:
 
 def _greatest(session: Session, a: Any, b: Any) -> Any:
     return np.maximum(a, b)
-
-
-def _times(session: Session, a: Any, b: Any) -> Any:
-    """A zero wins over NaN, as it does within a block."""
-    return np.where((a == 0) | (b == 0), 0, a * b)
 
 
 def _either(session: Session, a: bool, b: bool) -> bool:
@@ -57,21 +53,20 @@ SPLITS = {
     "mean": Split("sum", plus, is_mean=True),
     "min": Split("min", _least),
     "max": Split("max", _greatest),
-    "prod": Split("prod", _times),
     "colSums": Split("colSums", plus),
     "colMeans": Split("colSums", plus, is_mean=True),
     "colMins": Split("colMins", _least),
     "colMaxs": Split("colMaxs", _greatest),
-    "colProds": Split("colProds", _times),
 }
 _SPREADS = ("var", "sd", "colVars", "colSds")
+_PRODUCTS = ("prod", "colProds")
 
 
 def _call(session: Session, name: str, X: Matrix) -> Any:
     return session.call(name, X)
 
 
-@rule(*(f"{name}(matrix X)" for name in (*SPLITS, *_SPREADS)))
+@rule(*(f"{name}(matrix X)" for name in (*SPLITS, *_SPREADS, *_PRODUCTS)))
 def aggregate(work: Work, record: Builtin, X: Matrix) -> Any:
     name, call = record.name, work.session.call
     if type(X) is Turned and name.startswith("col"):
@@ -79,9 +74,35 @@ def aggregate(work: Work, record: Builtin, X: Matrix) -> Any:
     X = X.original if type(X) is Turned else X
     if name in _SPREADS:
         return _spread(work, name, X)
+    if name in _PRODUCTS:
+        return _product(work, 0 if name == "colProds" else None, X)
     split = SPLITS[name]
     parts = work.fold(split.combine, X.layout, work.each(_call, X.layout, split.partial, Rows(X)))
     return split.finished(work.session, parts, X.shape)
+
+
+def _product(work: Work, axis: Axis, X: Partitioned) -> Any:
+    """The blocks take turns, since it depends on the order whether a product leaves the range."""
+    so_far = None
+    for block, lane in zip(work.blocks(X), X.layout.lanes, strict=True):
+        [so_far] = work.cluster.submit(work.name, _multiplied, [[axis, block, so_far]], [lane])
+    [(product, has_zero)] = work.cluster.fetch([so_far])
+    result = np.where(has_zero, 0, product)
+    return float(result) if axis is None else result[None, :]
+
+
+def _multiplied(
+    session: Session, axis: Axis, X: Matrix, so_far: tuple[Any, Any] | None
+) -> tuple[Any, Any]:
+    """The product so far, and whether a cell was zero, which wins over NaN and Infinity."""
+    product, has_zero = so_far or (np.ones(() if axis is None else X.shape[1], X.dtype), False)
+    has_zero = has_zero | ((X != 0).sum(axis=axis) < cells_per_result(X, axis))
+    if axis is None:
+        return np.prod(X.data if is_sparse(X) else X, initial=product), has_zero
+    if not is_sparse(X):
+        return np.vstack([product, X]).prod(axis=0), has_zero
+    np.multiply.at(product := product.copy(), X.indices, X.data)
+    return product, has_zero
 
 
 def _spread(work: Work, name: str, X: Partitioned) -> Any:

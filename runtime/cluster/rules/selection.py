@@ -14,6 +14,7 @@ from ....instructions.session import Session
 from ....instructions.sparsity import dense, settle
 from ....instructions.values import Dense, ListValue, Matrix
 from ..blocks import run_builtin
+from ..connection import Future
 from ..matrices import ON_CLUSTER, Layout, Partitioned, Turned
 from ..transfers import size_of, stacked
 from ..work import Each, Rows, Work
@@ -59,24 +60,28 @@ def part(work: Work, record: Builtin, X: Matrix, rows: Index, cols: Index) -> Ma
         return NotImplemented
     if not isinstance(chosen, slice):
         return work.by_size(_gathered(work, record, X, chosen, cols, width))
-    places, layout, indices = _band(X, chosen)
-    blocks, heights = work.blocks(X), X.layout.heights
-    made = [blocks[place] for place in places]
-    has_all_cols = width == X.shape[1] and not hasattr(cols, "shape")
-    cut = [
-        at
-        for at, place in enumerate(places)
-        if not has_all_cols or indices[at] != (1, heights[place])
-    ]
-    arguments = Each([made[at] for at in cut]), Each([indices[at] for at in cut]), cols
-    for at, block in zip(
-        cut, work.each(run_builtin, layout.only(cut), record.declaration, *arguments), strict=True
-    ):
-        made[at] = block
+    layout, made = _sliced(work, record, X, chosen, cols, width)
     nbytes = X.nbytes * (height * width) / (X.shape[0] * X.shape[1])
     if keeps_rows or work.transfers.is_large(height, nbytes):
         return work.matrix(layout, width, made)
     return stacked(work.cluster.fetch(made))
+
+
+def _sliced(
+    work: Work, record: Builtin, X: Partitioned, rows: slice, cols: Index, width: int
+) -> tuple[Layout, list[Future]]:
+    """A block that is wanted whole is shared."""
+    places, layout, indices = _band(X, rows)
+    blocks, heights = work.blocks(X), X.layout.heights
+    made = [blocks[place] for place in places]
+    has_all_cols = width == X.shape[1] and not hasattr(cols, "shape")
+    is_whole = [has_all_cols and indices[at] == (1, heights[p]) for at, p in enumerate(places)]
+    cut = [at for at in range(len(places)) if not is_whole[at]]
+    arguments = Each([made[at] for at in cut]), Each([indices[at] for at in cut]), cols
+    parts = work.each(run_builtin, layout.only(cut), record.declaration, *arguments)
+    for at, block in zip(cut, parts, strict=True):
+        made[at] = block
+    return layout, made
 
 
 def _gathered(

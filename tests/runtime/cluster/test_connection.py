@@ -102,6 +102,13 @@ def test_a_long_loop_is_forgotten_and_still_survives_a_worker(tmp_path, monkeypa
     assert not os.listdir(tmp_path)
 
 
+def test_a_folder_for_checkpoints_that_cannot_be_made(client, monkeypatch, tmp_path):
+    monkeypatch.setattr(checkpoints, "LONGEST_CHAIN", 1)
+    (file := tmp_path / "file").touch()
+    with pytest.raises(dmlrt.DMLError, match=r"(?s)cannot save .*file: .*dask\.checkpoint_folder"):
+        run_loop(on_cluster(client, 100, **{"dask.checkpoint_folder": file}), 2)
+
+
 def test_blocks_are_released_at_their_last_use(client, monkeypatch):
     monkeypatch.setattr(connection, "_SECONDS_BETWEEN_CHECKS", 0.001)
     script = "A = rand(rows=1000, cols=100)\nprint(sum(A))\nB = rand(rows=9, cols=1)\nprint(sum(B))"

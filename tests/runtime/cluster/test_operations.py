@@ -102,6 +102,21 @@ def test_what_is_distributed(client, inputs, calls):
     assert distributed and not collected
 
 
+@pytest.mark.parametrize("form", [np.array, scipy.sparse.csr_array])
+def test_products_leave_the_range_as_on_one_machine(client, form, monkeypatch):
+    monkeypatch.setattr(sparsity, "FEWEST_CELLS", 1)
+    columns = [
+        [1e-200, 1e-200, np.nan, 1],
+        [1e200, 1e200, 1e-200, 1e-200],
+        [1e-200, 1, 1e200, 1e200],
+        [np.inf, np.nan, 0, 1],
+    ]
+    X = np.hstack([np.transpose(columns), np.zeros((4, 96))])
+    script = "R = cbind(colProds(X[, 1:4]), colProds(X)); for (j in 1:4) R[1, j] = prod(X[, j])"
+    R = dmlrt.run(script, {"X": form(X)}, ["R"], config=on_cluster(client))["R"]
+    np.testing.assert_allclose(sparsity.dense(R)[0], [np.nan, np.inf, 1e200, 0] * 2 + [0] * 96)
+
+
 def test_a_tall_matrix_is_printed_from_its_top(client):
     script = "Z = rand(rows=150, cols=2, seed=1); print(Z); R = toString(Z)"
     distributed, collected = compare(client, script)
