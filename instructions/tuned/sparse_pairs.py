@@ -19,7 +19,8 @@ from ..values import Matrix, Sparse
 from .compressed import Compressed, arrays_of, row_share, starts_from
 
 _BITS = 64
-_WIDEST = 2**24
+# Each thread has a row of sums, so wide rows leave room for fewer threads.
+_WIDEST, _MOST_SUMS = 2**24, 2**26
 # A result of no more cells is added up in place if it may be dense, without counting first.
 _CHEAP_CELLS = 2**23
 _EXPONENT_BIAS, _FRACTION_BITS = 1023, 52
@@ -87,7 +88,8 @@ def product(session: Session, A: Sparse, B: Sparse) -> Matrix | None:
     if not session.native.pays(_into_sparse, pairs * _NANOSECONDS_SAVED_ON_PAIR):
         return None
     parts = parts_for(pairs * _NANOSECONDS_OF_PAIR)
-    threads, factors = min(session.threads, parts), (*arrays_of(A), *arrays_of(B))
+    threads = min(session.threads, parts, _MOST_SUMS // max(cols, 1))
+    factors = *arrays_of(A), *arrays_of(B)
     if rows * cols > _CHEAP_CELLS or worth_sparse(*shape, pairs):
         marks = np.zeros(threads * tops * (_BITS + 1), np.int64)
         sums, counts = np.zeros(threads * tops * _BITS**2, A.dtype), np.zeros(rows + 1, np.int64)

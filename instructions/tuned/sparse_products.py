@@ -25,7 +25,7 @@ from .tiles import Rows, aligned, lanes, round_up, zeros_like
 _PANEL = 4
 _TAIL = 1
 _CELLS_FOR_TWO, _CELLS_FOR_OWN_RESULT = 3, 16
-_MOST_OWN_RESULTS = 16
+_MOST_OWN_RESULTS, _MOST_CELLS_OF_OWN_RESULTS = 16, 2**26
 # With this many stored cells for each cell of the dense factor, a look at that costs nothing.
 _CELLS_FOR_LOOKING = 16
 
@@ -142,8 +142,8 @@ def product(session: Session, S: Sparse, transposed: bool, D: Dense) -> Dense | 
         of_matrix = () if width == 1 else (width, _band(D, S.nnz))
         kernel.parallel(session.threads, parts_for(time), rows, *of_matrix, *operands, Y)
         return Y
-    parts = parts_for(time, most=_own_results(S.nnz // max(cols, 1)))
     stride = 1 if width == 1 else round_up(width, lanes(D.dtype))
+    parts = parts_for(time, most=_own_results(S.nnz // max(cols, 1), cols * stride))
     sums = aligned(parts * cols * stride, D.dtype).reshape(parts, cols, stride)
     sizes = (rows, cols) if width == 1 else (rows, cols, width, stride)
     kernel.parallel(session.threads, parts, *sizes, *operands, sums)
@@ -151,13 +151,13 @@ def product(session: Session, S: Sparse, transposed: bool, D: Dense) -> Dense | 
     return np.ascontiguousarray(total[:, :width])
 
 
-def _own_results(cells_of_column: int) -> int:
+def _own_results(cells_of_column: int, cells_of_result: int) -> int:
     """Each part of a transposed product clears and adds a result of its own, which its share of the
     cells must repay. The second part does so soonest."""
-    affordable = max(
-        cells_of_column // _CELLS_FOR_OWN_RESULT, 1 + (cells_of_column >= _CELLS_FOR_TWO)
-    )
-    return min(affordable, _MOST_OWN_RESULTS)
+    if cells_of_column < _CELLS_FOR_TWO:
+        return 1
+    room = _MOST_CELLS_OF_OWN_RESULTS // cells_of_result
+    return max(2, min(cells_of_column // _CELLS_FOR_OWN_RESULT, room, _MOST_OWN_RESULTS))
 
 
 def _band(D: Dense, stored: int) -> Dense:

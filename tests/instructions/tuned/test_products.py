@@ -1,4 +1,5 @@
 import itertools
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -80,6 +81,18 @@ def test_a_sparse_matrix_times_a_dense_one(transposed, dtype, index, width):
             ]
             assert_close(results[0], (S.T if transposed else S) @ cells)
             np.testing.assert_array_equal(*results)
+
+
+def test_the_parts_of_a_large_transposed_product_take_bounded_memory(monkeypatch):
+    monkeypatch.setattr(sparse_products, "_MOST_CELLS_OF_OWN_RESULTS", 2**16)
+    S, D = scipy.sparse.csr_array(np.ones((300, 256))), np.ones((300, 256))
+    result = sparse_products.product(session(), S, True, D)
+    tracemalloc.start()
+    try:
+        sparse_products.product(session(), S, True, D)
+        assert tracemalloc.get_traced_memory()[1] < 4 * result.nbytes
+    finally:
+        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("shape", [(0, 4), (4, 0), (4, 3)])
