@@ -98,7 +98,7 @@ def _multiplied(
     product, has_zero = so_far or (np.ones(() if axis is None else X.shape[1], X.dtype), False)
     has_zero = has_zero | ((X != 0).sum(axis=axis) < cells_per_result(X, axis))
     if axis is None:
-        return np.prod(X.data if is_sparse(X) else X, initial=product), has_zero
+        return (X.data if is_sparse(X) else X).prod(initial=product), has_zero
     if not is_sparse(X):
         return np.vstack([product, X]).prod(axis=0), has_zero
     np.multiply.at(product := product.copy(), X.indices, X.data)
