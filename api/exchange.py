@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from dmlrt.instructions.frame import Frame
+from dmlrt.instructions.frames.frame import Frame
 from dmlrt.instructions.sparsity import csr, dense, scipy_sparse, settle
 from dmlrt.instructions.values import Dense, ListValue, Value, is_sparse, kind_of
 from dmlrt.lang.errors import DMLError, Fault, error_at

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dmlrt.gpu.extras import install_advice
-from dmlrt.instructions.frame import CellType, Column, Frame
+from dmlrt.instructions.frames.frame import CellType, Column, Frame
 from dmlrt.lang.errors import Fault
 
 _PANDAS_CLASSES = ("DataFrame", "Series")
@@ -29,7 +29,7 @@ def is_table(value: object) -> bool:
 def frame_from_table(table: Any) -> Frame:
     """The columns of a table. The index of a pandas table is not among them."""
     if _is_arrow(table):
-        from dmlrt.instructions.arrow_columns import frame_from_arrow
+        from dmlrt.instructions.frames.arrow import frame_from_arrow
 
         return frame_from_arrow(table)
     if table.ndim == 1:
@@ -42,7 +42,7 @@ def frame_from_table(table: Any) -> Frame:
 def table_from_frame(frame: Frame, like: object = None) -> Any:
     """An Arrow table if `like` is one, else a pandas table. It shares no memory with the frame."""
     if _is_arrow(like):
-        from dmlrt.instructions.arrow_columns import arrow_from_frame
+        from dmlrt.instructions.frames.arrow import arrow_from_frame
 
         return arrow_from_frame(frame)
     try:

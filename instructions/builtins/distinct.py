@@ -9,7 +9,7 @@ import numpy as np
 from ...lang.errors import Fault
 from ...lang.gradients.rules import FLAT, NoGradient
 from ...lang.types import Kind, Shape, Type
-from ..frame import CellType
+from ..frames.frame import CellType
 from ..host_memory import require_matrix
 from ..java.hashing import buckets, number_hashes
 from ..registry import builtin

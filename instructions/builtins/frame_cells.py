@@ -11,9 +11,9 @@ import numpy as np
 
 from ...lang.errors import Fault
 from ...lang.types import Scalar, Shape, size_text
-from ..frame import WORD, CellType, Column, Frame
-from ..frame_assignment import assign_scalar
-from ..frame_casts import BadCell, convert, convert_cell
+from ..frames.assignment import assign_scalar
+from ..frames.casts import BadCell, convert, convert_cell
+from ..frames.frame import WORD, CellType, Column, Frame
 from ..registry import builtin
 from ..session import Session
 from ..shapes import Shaped, same_shape

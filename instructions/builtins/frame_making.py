@@ -9,9 +9,9 @@ import numpy as np
 from ...lang.errors import Fault, count_of
 from ...lang.types import Kind, Scalar, Shape, size_text
 from ..allocation import LONGEST_SIDE
-from ..frame import CellType, Column, Frame, default_names
-from ..frame_assignment import SCALAR_TYPES, repeated
-from ..frame_casts import cell_text, column_numbers, convert_named, narrowest_type
+from ..frames.assignment import SCALAR_TYPES, repeated
+from ..frames.casts import cell_text, column_numbers, convert_named, narrowest_type
+from ..frames.frame import CellType, Column, Frame, default_names
 from ..host_memory import require_bytes, require_matrix
 from ..registry import builtin
 from ..session import Session

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...lang.types import Scalar
-from ..frame import CellType, Column, Frame, Rows
-from ..frame_assignment import assign_frame, assign_scalar, repeated
-from ..frame_casts import common_type, convert
+from ..frames.assignment import assign_frame, assign_scalar, repeated
+from ..frames.casts import common_type, convert
+from ..frames.frame import CellType, Column, Frame, Rows
 from ..registry import builtin
 from ..selection import INDICES, Index, assigned_shape, select_both, selected_shape
 from ..shapes import beside_row, one_per_column

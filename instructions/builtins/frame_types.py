@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from ...lang.types import Shape
-from ..frame import CellType, Column, Frame
-from ..frame_casts import convert, convert_named
+from ..frames.casts import convert, convert_named
+from ..frames.frame import CellType, Column, Frame
 from ..registry import builtin
 from ..session import Session
 from ..shapes import Shaped, beside_row, one_per_column
@@ -30,7 +30,7 @@ def column_types(X: Frame) -> Frame:
 @builtin("detectSchema(frame X) -> frame", shape=one_per_column, example="detectSchema(F)")
 def detect_schema(X: Frame) -> Frame:
     """The narrowest type for each column, as one row. `·n` marks a typed column with gaps."""
-    from ..frame_schema import detected_type
+    from ..frames.schema import detected_type
 
     return Frame.of_row(map(detected_type, X.columns))
 
@@ -57,7 +57,7 @@ def drop_invalid_type(session: Session, X: Frame, schema: Frame) -> Frame:
 
     As in SystemDS, a whole number other than 0 and 1 is not of type FP32 or FP64.
     """
-    from ..frame_schema import looks_like
+    from ..frames.schema import looks_like
 
     def valid(column: Column, type: CellType, name: str) -> Column:
         if type is CellType.STRING:
@@ -99,6 +99,6 @@ def drop_invalid_length(X: Frame, lengths: Dense) -> Frame:
 )
 def value_swap(X: Frame, schema: Frame) -> Frame:
     """A frame in which two cells of a row change places, if that puts both under their types."""
-    from ..frame_schema import swap_misplaced
+    from ..frames.schema import swap_misplaced
 
     return swap_misplaced(X, _types(schema))

@@ -26,7 +26,7 @@ class _Layout:
         if kind == Kind.MATRIX:
             return self._matrix(value)
         if kind == Kind.FRAME:
-            from ..frame_text import frame_text
+            from ..frames.text import frame_text
 
             return frame_text(value, self.rows, self.cols, self.decimal, self.sep, self.linesep)
         return self._list(value) if kind == Kind.LIST else scalar_text(value)
@@ -37,7 +37,7 @@ class _Layout:
         return f"List containing:\n[{', '.join(parts)}]"
 
     def _matrix(self, X: Matrix) -> str:
-        from ..java_format import fixed_text
+        from ..java.formats import fixed_text
 
         def number(value: float) -> str:
             return fixed_text(value + 0.0, self.decimal)  # A sparse matrix has no -0.0.
@@ -79,7 +79,7 @@ def print_value(session: Session, value: Value) -> None:
 )
 def print_formatted(session: Session, template: str, *values: Scalar) -> None:
     """Write a line in a format of Java's `printf`."""
-    from ..java_format import java_format
+    from ..java.formats import java_format
 
     session.print(java_format(template, values))
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..frame import Frame
+from ..frames.frame import Frame
 from ..registry import builtin
 from ..session import Session, Site
 from ..values import Dense, Matrix

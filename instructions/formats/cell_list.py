@@ -9,8 +9,8 @@ import numpy as np
 
 from ...lang.errors import Fault
 from ...lang.types import Shape
-from ..frame import CellType, Column, Frame, Learnt
-from ..frame_casts import BadCell, convert, quoted
+from ..frames.casts import BadCell, convert, quoted
+from ..frames.frame import CellType, Column, Frame, Learnt
 from ..values import Matrix, Value
 from .assembly import count_non_zeros, require_plausible, scattered
 from .entries import PLACEHOLDER, Entries, is_entry, read_entries, write_entries

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...lang.errors import Fault, count_of
 from ...lang.types import Shape, size_text
-from ..frame_casts import MISSING_WORDS, quoted
+from ..frames.casts import MISSING_WORDS, quoted
 from ..values import Dense, Matrix
 from .assembly import non_zeros
 from .lines import Block, write_lines

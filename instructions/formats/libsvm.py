@@ -11,7 +11,7 @@ import numpy as np
 
 from ...lang.errors import Fault
 from ..allocation import LONGEST_SIDE
-from ..frame_casts import quoted
+from ..frames.casts import quoted
 from ..sparsity import csr, dense
 from ..values import Dense, Matrix
 from .assembly import scattered

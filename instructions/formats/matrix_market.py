@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from ...lang.types import Shape, size_text
-from ..frame_casts import quoted
+from ..frames.casts import quoted
 from ..values import Dense, Matrix
 from .assembly import count_non_zeros, require_plausible, scattered
 from .entries import Entries, read_entries, write_entries

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..frame_casts import quoted, word_number
+from ..frames.casts import quoted, word_number
 from ..spelling import double_text
 from ..values import Dense
 

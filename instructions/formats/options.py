@@ -11,7 +11,7 @@ from typing import Any
 from ...lang.errors import Fault, did_you_mean
 from ...lang.types import Kind
 from ..allocation import LONGEST_SIDE
-from ..frame import CellType
+from ..frames.frame import CellType
 from ..spelling import parse_double, scalar_text
 from ..transforms.lax_json import parse_object
 

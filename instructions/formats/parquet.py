@@ -13,9 +13,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ...lang.errors import Fault
-from ..arrow_columns import arrow_from_frame, frame_from_arrow
-from ..frame import CellType, Frame, Learnt, default_names
-from ..frame_casts import column_numbers, convert_named
+from ..frames.arrow import arrow_from_frame, frame_from_arrow
+from ..frames.casts import column_numbers, convert_named
+from ..frames.frame import CellType, Frame, Learnt, default_names
 from ..sparsity import dense
 from ..values import Matrix, Value
 from .assembly import RowStack

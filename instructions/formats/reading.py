@@ -12,8 +12,8 @@ import numpy as np
 
 from ...lang.errors import Fault, count_of
 from ...lang.types import Kind
-from ..frame import CellType, Column, Frame
-from ..frame_casts import BadCell, convert
+from ..frames.casts import BadCell, convert
+from ..frames.frame import CellType, Column, Frame
 from ..session import Session
 from ..values import ListValue, Value, kind_of
 from . import atomic

@@ -6,7 +6,7 @@ import re
 from typing import Any, BinaryIO
 
 from ...lang.types import INT_MAX, INT_MIN, Scalar
-from ..frame_casts import quoted, word_number
+from ..frames.casts import quoted, word_number
 from ..spelling import scalar_text
 from .lines import all_blocks
 from .source import Source

@@ -15,7 +15,7 @@ from typing import Any, BinaryIO, cast
 
 from ...lang.errors import Fault
 from ...lang.types import Kind
-from ..frame import Frame
+from ..frames.frame import Frame
 from ..session import Session
 from ..values import ListValue, Value, kind_of
 from . import atomic

@@ -1,1 +1,1 @@
-"""The part of Java in which the lambdas of `map` are written, interpreted."""
+"""What DML has from Java: the lambdas of `map`, interpreted, and its formats and hashes."""

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from ...lang.errors import Fault
-from ..frame_casts import quoted
+from ..frames.casts import quoted
 
 _FIELDS = {
     "yyyy": "%Y",

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..frame import CellType
+from ..frames.frame import CellType
 from ..values import Dense
 
 _BATCH = 16384

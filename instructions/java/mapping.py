@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from ...lang.errors import Fault, count_of
-from ..frame import CellType, Column, Frame
-from ..frame_casts import convert, map_cells, quoted
+from ..frames.casts import convert, map_cells, quoted
+from ..frames.frame import CellType, Column, Frame
 from ..host_memory import require_bytes
 from ..session import Session
 from .parser import Lambda, parse_lambda

@@ -11,8 +11,8 @@ from collections.abc import Callable
 import numpy as np
 
 from ...lang.errors import Fault
-from ..frame import CellType, Column, Frame
-from ..frame_casts import column_numbers, convert
+from ..frames.casts import column_numbers, convert
+from ..frames.frame import CellType, Column, Frame
 from ..session import Session
 from ..values import Dense
 from .strings import parse_fraction, parse_whole

@@ -9,9 +9,9 @@ from typing import Any
 
 from ...lang.errors import Fault
 from ...lang.types import Scalar
-from ..frame_casts import quoted
-from ..java_format import java_format
+from ..frames.casts import quoted
 from ..spelling import parse_double
+from .formats import java_format
 from .values import Expression, speller
 
 BLANKS = "".join(map(chr, range(33)))

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...lang.errors import Fault
-from ..frame_casts import float_text
+from ..frames.casts import float_text
 from ..spelling import double_text
 
 #: Each may stand in for those after it.

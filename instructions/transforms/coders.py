@@ -14,8 +14,8 @@ from typing import ClassVar, Self
 import numpy as np
 
 from ...lang.errors import Fault
-from ..frame import CellType, Column
-from ..frame_casts import BadCell, cell_text, convert, convert_cell, quoted
+from ..frames.casts import BadCell, cell_text, convert, convert_cell, quoted
+from ..frames.frame import CellType, Column
 from ..host_memory import require_bytes
 from ..java.hashing import hash_codes, hash_table_order, number_hashes
 from ..sparsity import scipy_sparse, settle

@@ -12,8 +12,8 @@ import numpy as np
 
 from ...lang.errors import Fault, count_of
 from ...lang.types import Kind, size_text
-from ..frame import CellType, Column, Frame, Learnt
-from ..frame_casts import BadCell, column_numbers, convert, convert_named
+from ..frames.casts import BadCell, column_numbers, convert, convert_named
+from ..frames.frame import CellType, Column, Frame, Learnt
 from ..host_memory import require_matrix
 from ..java.hashing import hash_table_order
 from ..sparsity import dense

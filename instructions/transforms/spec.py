@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ...lang.errors import Fault, count_of, hint_among
-from ..frame import default_names
+from ..frames.frame import default_names
 from .lax_json import Fields, Json, as_count, as_list, as_word, parse_object
 
 _PLAIN_METHODS = ("recode", "hash", "bag_of_words", "word_embedding")

@@ -9,8 +9,8 @@ from typing import TypeAlias
 import numpy as np
 
 from ...lang.errors import Fault, count_of
-from ..frame import Cell, CellType, Column, Frame
-from ..frame_casts import convert
+from ..frames.casts import convert
+from ..frames.frame import Cell, CellType, Column, Frame
 from ..host_memory import require_bytes
 from ..java.hashing import hash_codes, hash_table_order
 from ..java.patterns import java_pattern

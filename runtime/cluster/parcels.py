@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ...instructions.frame import Frame
+from ...instructions.frames.frame import Frame
 from ...instructions.values import ListValue, Matrix, is_sparse
 from .matrices import Partitioned, Turned
 from .texts import Texts

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from dmlrt.instructions.frame import CellType, Column, Frame
+from dmlrt.instructions.frames.frame import CellType, Column, Frame
 from dmlrt.lang.errors import Fault
 from dmlrt.tables import frame_from_table, is_table, table_from_frame
 from support.frames import cells, frame_of

@@ -4,10 +4,10 @@ import random
 import numpy as np
 import pytest
 
-from dmlrt.instructions.frame import CellType, Column
-from dmlrt.instructions.frame_assignment import assign_frame, assign_scalar
-from dmlrt.instructions.frame_casts import BadCell, convert, narrowest_type
-from dmlrt.instructions.frame_schema import detected_type, swap_misplaced
+from dmlrt.instructions.frames.assignment import assign_frame, assign_scalar
+from dmlrt.instructions.frames.casts import BadCell, convert, narrowest_type
+from dmlrt.instructions.frames.frame import CellType, Column
+from dmlrt.instructions.frames.schema import detected_type, swap_misplaced
 from support.frames import cells, column, frame_of
 
 

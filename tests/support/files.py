@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from dmlrt.instructions.builtins import files
-from dmlrt.instructions.frame import Frame
+from dmlrt.instructions.frames.frame import Frame
 from dmlrt.instructions.native.policy import Policy
 from dmlrt.instructions.sparsity import dense
 from dmlrt.instructions.values import ListValue, kind_of

@@ -1,6 +1,6 @@
 """Small frames for tests, written column by column."""
 
-from dmlrt.instructions.frame import CellType, Column, Frame
+from dmlrt.instructions.frames.frame import CellType, Column, Frame
 
 _TYPES = {str: CellType.STRING, bool: CellType.BOOLEAN, int: CellType.INT64, float: CellType.FP64}
 

@@ -10,8 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ...instructions.frame import CellType, Column
-from ...instructions.frame_casts import (
+from ...instructions.frames.casts import (
     MISSING_WORDS,
     BadCell,
     convert,
@@ -20,6 +19,7 @@ from ...instructions.frame_casts import (
     without_words,
     word_number,
 )
+from ...instructions.frames.frame import CellType, Column
 from ...instructions.values import Dense
 from ...lang.errors import Fault
 from .reading import Rows

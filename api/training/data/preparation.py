@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ...instructions.frame import default_names
+from ...instructions.frames.frame import default_names
 from ...instructions.host_memory import require_matrix
 from ...instructions.values import Dense
 from ...lang.errors import Fault, count_of, did_you_mean

@@ -17,8 +17,8 @@ from ...instructions.formats.catalog import format_by_extension
 from ...instructions.formats.numerals import PLAIN, decimal_note, is_ambiguous, is_number
 from ...instructions.formats.options import SIDECAR_SUFFIX, Options
 from ...instructions.formats.reading import read_value
-from ...instructions.frame import CellType, Column, Frame
-from ...instructions.frame_casts import BadCell, distinct_items
+from ...instructions.frames.casts import BadCell, distinct_items
+from ...instructions.frames.frame import CellType, Column, Frame
 from ...instructions.sparsity import dense
 from ...instructions.values import Dense, kind_of
 from ...lang.errors import Fault, count_of

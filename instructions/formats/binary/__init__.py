@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any, BinaryIO
 
-from ...frame import Frame
-from ...frame_casts import quoted
+from ...frames.casts import quoted
+from ...frames.frame import Frame
 from ...values import Matrix, Value
 from ..options import Options, schema_text
 from ..pieces import Place, Readers

@@ -12,7 +12,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from ...frame import CellType, Column, Frame, Learnt, default_names
+from ...frames.frame import CellType, Column, Frame, Learnt, default_names
 from ...values import Dense
 from ..assembly import require_plausible
 from ..source import Source

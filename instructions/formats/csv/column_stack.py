@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...frame import WORD, CellType, Column
+from ...frames.frame import WORD, CellType, Column
 from ...values import Dense
 
 _FEWEST_MERGED, _SAMPLE = 2**14, 2**17

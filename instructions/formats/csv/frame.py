@@ -10,8 +10,8 @@ from functools import partial
 import numpy as np
 
 from ....lang.errors import Fault
-from ...frame import CellType, Column, Frame, default_names
-from ...frame_casts import MISSING_WORDS, BadCell, convert, map_cells, quoted, without_words
+from ...frames.casts import MISSING_WORDS, BadCell, convert, map_cells, quoted, without_words
+from ...frames.frame import CellType, Column, Frame, default_names
 from ...spelling import double_text
 from ...values import Dense
 from ..lines import Block

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from itertools import dropwhile, takewhile
 
 from ....lang.errors import count_of
-from ...frame import Learnt
-from ...frame_casts import MISSING_WORDS, TRUTHS, quoted
+from ...frames.casts import MISSING_WORDS, TRUTHS, quoted
+from ...frames.frame import Learnt
 from ..lines import Block
 from ..numerals import is_number
 from ..source import Source, extension_of

@@ -11,7 +11,7 @@ import numpy as np
 
 from ....lang.errors import Fault
 from ....lang.types import Shape
-from ...frame_casts import MISSING_WORDS, word_number
+from ...frames.casts import MISSING_WORDS, word_number
 from ...tuned import numerals as tuned
 from ...values import Dense, Matrix
 from ..assembly import RowStack

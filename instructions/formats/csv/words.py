@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...frame import WORD, Column
+from ...frames.frame import WORD, Column
 from ...values import Dense
 from .column_stack import equal_rows
 from .records import Dialect

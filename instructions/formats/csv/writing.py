@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, BinaryIO
 
-from ...frame import CellType, Column, Frame, Learnt, default_names
-from ...frame_casts import convert, map_cells
+from ...frames.casts import convert, map_cells
+from ...frames.frame import CellType, Column, Frame, Learnt, default_names
 from ...sparsity import dense
 from ...spelling import parse_double
 from ...values import Matrix, Value

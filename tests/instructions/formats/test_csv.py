@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from dmlrt.instructions.formats import lines
-from dmlrt.instructions.frame import CellType, Column, Frame
+from dmlrt.instructions.frames.frame import CellType, Column, Frame
 from dmlrt.lang.errors import Fault
 from support.files import Listener, contents, read, rows_of, write
 

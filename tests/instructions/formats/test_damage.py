@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from dmlrt.instructions.frame import CellType, Column, Frame, Learnt
+from dmlrt.instructions.frames.frame import CellType, Column, Frame, Learnt
 from dmlrt.instructions.values import ListValue
 from dmlrt.lang.errors import Fault
 from support.files import Listener, contents, read, write

@@ -11,7 +11,7 @@ import safetensors.numpy
 import scipy.io
 import scipy.sparse
 
-from dmlrt.instructions.frame import Column, Frame
+from dmlrt.instructions.frames.frame import Column, Frame
 from dmlrt.instructions.sparsity import dense
 from dmlrt.instructions.values import ListValue
 from dmlrt.lang.errors import Fault

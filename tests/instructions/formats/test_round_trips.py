@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from dmlrt.instructions.frame import CellType, Column, Frame, Learnt
+from dmlrt.instructions.frames.frame import CellType, Column, Frame, Learnt
 from dmlrt.instructions.values import ListValue, is_sparse
 from support.files import Listener, contents, read, write
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from dmlrt.instructions.frame import CellType, Column, Frame, Learnt
+from dmlrt.instructions.frames.frame import CellType, Column, Frame, Learnt
 from dmlrt.instructions.values import ListValue
 from support.files import contents, read
 

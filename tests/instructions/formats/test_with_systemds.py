@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from dmlrt.instructions.frame import CellType, Column, Frame
+from dmlrt.instructions.frames.frame import CellType, Column, Frame
 from dmlrt.instructions.sparsity import dense
 from dmlrt.instructions.values import ListValue
 from support.dml import printed

@@ -3,7 +3,7 @@ import pytest
 from numpy import nan
 from numpy.testing import assert_array_equal
 
-from dmlrt.instructions.frame import Column, Frame, Learnt
+from dmlrt.instructions.frames.frame import Column, Frame, Learnt
 from dmlrt.instructions.sparsity import dense
 from dmlrt.instructions.transforms.encoding import decode, encode, metadata
 from dmlrt.instructions.transforms.saved import saved_names, saved_transform

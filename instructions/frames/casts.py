@@ -8,11 +8,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..lang.errors import Fault
+from ...lang.errors import Fault
+from ..plain_numbers import plain_numbers
+from ..spelling import double_text, parse_double
+from ..values import Dense
 from .frame import WORD, Cell, CellType, Column
-from .plain_numbers import plain_numbers
-from .spelling import double_text, parse_double
-from .values import Dense
 
 Warn: TypeAlias = Callable[[str], None]
 

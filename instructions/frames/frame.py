@@ -9,9 +9,9 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..lang.errors import Fault, hint_among
-from ..lang.types import Kind, Scalar, Shape
-from .values import Dense
+from ...lang.errors import Fault, hint_among
+from ...lang.types import Kind, Scalar, Shape
+from ..values import Dense
 
 Cell: TypeAlias = Scalar | None
 #: Rows counted from 0: adjacent ones, or any in an array.

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..plain_numbers import plain_numbers
+from ..values import Dense
+from .assignment import patched
+from .casts import common_type, convert, narrowest_type
 from .frame import CellType, Column, Frame
-from .frame_assignment import patched
-from .frame_casts import common_type, convert, narrowest_type
-from .plain_numbers import plain_numbers
-from .values import Dense
 
 _TRUTH = re.compile(r"[tf]|true|false|[01](\.0+)?", re.IGNORECASE)
 _WHOLE = re.compile(r"[+-]?[0-9]+(\.0+)?|true|false", re.IGNORECASE)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from ..java.formats import fixed_text
+from ..spelling import scalar_text
+from .casts import float_text
 from .frame import Cell, CellType, Frame
-from .frame_casts import float_text
-from .java_format import fixed_text
-from .spelling import scalar_text
 
 
 def frame_text(frame: Frame, rows: int, cols: int, decimal: int, sep: str, linesep: str) -> str:

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..lang.errors import Fault
+from ...lang.errors import Fault
+from ..values import Dense
 from .frame import WORD, CellType, Column, Frame
-from .values import Dense
 
 # Words become Python strings in batches, which bounds the memory that this takes.
 _BATCH = 65536

@@ -9,9 +9,9 @@ from collections.abc import Callable, Sequence
 from decimal import ROUND_HALF_UP, Context, Decimal
 from typing import Any
 
-from ..lang.errors import Fault
-from ..lang.types import SCALAR_KINDS, Scalar
-from .spelling import double_text, scalar_text
+from ...lang.errors import Fault
+from ...lang.types import SCALAR_KINDS, Scalar
+from ..spelling import double_text, scalar_text
 
 _FIELD = re.compile(r"%(?:(\d{1,6})\$)?([-#+ 0,(<]*)(\d{1,6})?(?:\.(\d{1,4}))?(.?)", re.S)
 _EXACT = Context(prec=20000, rounding=ROUND_HALF_UP)

@@ -9,10 +9,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ..lang.types import Scalar
+from ...lang.types import Scalar
+from ..spelling import scalar_text
+from .casts import BadCell, common_type, convert, convert_cell, narrowest_type
 from .frame import FEW_ROWS, Cell, CellType, Column, Frame, Rows, indexer
-from .frame_casts import BadCell, common_type, convert, convert_cell, narrowest_type
-from .spelling import scalar_text
 
 SCALAR_TYPES = {
     str: CellType.STRING,
