@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from bisect import bisect_left
 from typing import Any
 
 import numpy as np
@@ -80,6 +81,13 @@ def from_rows(shape: Shape, values: Dense, columns: Dense, starts: Dense) -> Mat
     made = scipy_sparse().csr_array((values, columns, starts), shape)
     made.has_canonical_format = True
     return settle(made)
+
+
+def stored_in_row(S: Sparse, row: int, start: int, stop: int) -> slice:
+    """Which of the stored cells lie in this row and these columns, from 0. SciPy is slow to say."""
+    columns, first, last = S.indices.data, S.indptr.item(row), S.indptr.item(row + 1)
+    first = bisect_left(columns, start, first, last)
+    return slice(first, bisect_left(columns, stop, first, last))
 
 
 def row_numbers(S: Sparse) -> Dense:

@@ -24,7 +24,16 @@ from ..selection import (
     selected_shape,
 )
 from ..shapes import Shaped
-from ..sparsity import csr, dense, from_rows, row_numbers, scipy_sparse, settle, worth_sparse
+from ..sparsity import (
+    csr,
+    dense,
+    from_rows,
+    row_numbers,
+    scipy_sparse,
+    settle,
+    stored_in_row,
+    worth_sparse,
+)
 from ..values import Dense, Matrix, Sparse, is_sparse
 
 # Assigning into a sparse matrix rebuilds it. That costs more than being dense when it is small,
@@ -98,10 +107,8 @@ def _(X: Matrix, rows: Index, cols: Index) -> Matrix:
 
 
 def _part_of_row(X: Sparse, row: int, across: slice) -> Matrix:
-    """Loops ask for these, and SciPy is slow to find one."""
-    start, stop = X.indptr[row : row + 2].tolist()
-    first, last = (start + X.indices[start:stop].searchsorted((across.start, across.stop))).tolist()
-    values, columns = X.data[first:last], X.indices[first:last] - across.start
+    stored = stored_in_row(X, row, across.start, across.stop)
+    values, columns = X.data[stored], X.indices[stored] - across.start
     shape = 1, across.stop - across.start
     if worth_sparse(*shape, len(values)):
         return from_rows(shape, values, columns, np.array([0, len(values)], columns.dtype))
@@ -143,10 +150,15 @@ def assign_sparse(X: Matrix, value: Any, owned: bool, rows: Index, cols: Index) 
     filling = owned and cells <= _DENSE_IF_FILLING and X.nnz > _FILLING * cells
     if cells <= _DENSE_IF_ASSIGNED or filling:
         return assign.kernel(dense(X), dense(value), True, rows, cols)
-    band = select(rows, X.shape[0], "row")
-    if isinstance(band, slice) and band.stop - band.start < X.shape[0]:
-        return _with_rows(X, band, csr(assign_sparse(X[band, :], value, False, None, cols)))
-    down, across = map(as_positions, select_both(X, rows, cols))
+    band, across = select_both(X, rows, cols)
+    height = band.stop - band.start if isinstance(band, slice) else None
+    if height == 1 and isinstance(across, slice) and X.shape[1] <= _DENSE_IF_ASSIGNED:
+        return _with_part_of_row(X, band, across, value)
+    if isinstance(band, slice) and height != X.shape[0]:
+        new = csr(assign_sparse(X[band, :], value, False, None, cols))
+        stored = slice(X.indptr.item(band.start), X.indptr.item(band.stop))
+        return _spliced(X, band, stored, new.data, new.indices, new.indptr[1:-1])
+    down, across = as_positions(band), as_positions(across)
     if isinstance(value, float):
         shape = len(down), len(across)
         if value != 0:
@@ -155,16 +167,32 @@ def assign_sparse(X: Matrix, value: Any, owned: bool, rows: Index, cols: Index) 
     return settle(_without(X, down, across) + _placed(csr(value), down, across, X))
 
 
-def _with_rows(X: Sparse, band: slice, new: Sparse) -> Matrix:
-    """X with a band of its rows replaced. The other rows are only copied."""
-    starts = X.indptr.astype(np.int64)
-    first, last = starts[band.start], starts[band.stop]
-    data = np.concatenate([X.data[:first], new.data, X.data[last:]], dtype=X.dtype)
-    indices = np.concatenate([X.indices[:first], new.indices, X.indices[last:]])
-    starts[band.stop :] += new.nnz - (last - first)
-    starts[band] = first + new.indptr[:-1]
-    if len(data) <= np.iinfo(indices.dtype).max:
-        starts = starts.astype(indices.dtype)
+def _with_part_of_row(X: Sparse, band: slice, across: slice, value: Any) -> Matrix:
+    cells = np.empty((1, across.stop - across.start), X.dtype)
+    cells[:] = dense(value)
+    columns = np.flatnonzero(cells)
+    stored = stored_in_row(X, band.start, across.start, across.stop)
+    return _spliced(X, band, stored, cells[0, columns], columns + across.start, columns[:0])
+
+
+def _spliced(
+    X: Sparse, band: slice, stored: slice, values: Dense, columns: Dense, breaks: Dense
+) -> Matrix:
+    """X with new cells for some of those stored in a band of rows. The others are only copied.
+
+    `breaks` says where among the new cells each row of the band begins, but for the first.
+    """
+    growth = len(values) - (stored.stop - stored.start)
+    index_type = X.indices.dtype if X.nnz + growth < 2**31 else np.int64
+
+    def around(old: Dense, new: Dense, dtype: Any) -> Dense:
+        return np.concatenate([old[: stored.start], new, old[stored.stop :]], dtype=dtype)
+
+    starts = X.indptr.astype(index_type)
+    starts[band.stop :] += growth
+    starts[band.start + 1 : band.stop] = breaks
+    starts[band.start + 1 : band.stop] += stored.start
+    data, indices = around(X.data, values, X.dtype), around(X.indices, columns, index_type)
     return from_rows(X.shape, data, indices, starts)
 
 

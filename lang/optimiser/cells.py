@@ -160,7 +160,11 @@ def _unboxable(
 
 def _is_read_by_position(read: ir.Apply) -> bool:
     kind, rows, cols = read.operands[0].type.kind, read.named("rows"), read.named("cols")
-    return kind.overlaps(Kind.MATRIX) and _may_be_number(rows) and _may_be_number(cols)
+    return (
+        kind.overlaps(Kind.MATRIX)
+        and _may_be_number(rows)
+        and (cols is None or _may_be_number(cols))
+    )
 
 
 def _has_twin(call: ir.Apply) -> bool:

@@ -7,6 +7,7 @@ import scipy.sparse
 import dmlrt
 from dmlrt.instructions.builtins import indexing
 from dmlrt.instructions.sparsity import csr, dense
+from dmlrt.instructions.values import is_sparse
 
 SIZE = 2100
 INDICES = {
@@ -20,17 +21,29 @@ INDICES = {
 
 @pytest.mark.parametrize("rows", INDICES)
 @pytest.mark.parametrize("cols", ["", "1", "7:9"])
-@pytest.mark.parametrize("value", ["0", "V"])
+@pytest.mark.parametrize("value", ["0", "V", "2"])
 def test_assigning_into_a_large_sparse_matrix(rows, cols, value):
     random = np.random.default_rng(1)
     X = scipy.sparse.random_array((SIZE, SIZE), density=0.002, rng=random, format="csr")
     part = INDICES[rows], INDICES[cols]
     expected = X.toarray()
     V = scipy.sparse.random_array(expected[part].shape, density=0.05, rng=random, format="csr")
-    expected[part] = V.toarray() if value == "V" else 0
+    expected[part] = V.toarray() if value == "V" else int(value)
     result = dmlrt.run(f"X[{rows}, {cols}] = {value}", {"X": X, "V": V}, ["X"])["X"]
-    assert result.nnz == np.count_nonzero(expected)
-    assert np.array_equal(result.toarray(), expected)
+    assert not is_sparse(result) or result.nnz == np.count_nonzero(expected)
+    assert np.array_equal(dense(result), expected)
+
+
+def test_a_large_sparse_matrix_is_read_and_written_cell_by_cell():
+    X = scipy.sparse.random_array((SIZE, SIZE), density=0.002, rng=1, format="csr")
+    script = """for (i in 1:5) for (j in seq(1, ncol(X), 7)) X[i, j] = (i + j) %% 3
+        s = 0; for (i in 1:6) for (j in 1:ncol(X)) s += j * as.scalar(X[i, j])"""
+    expected, places = X.toarray(), np.arange(1, SIZE + 1)
+    expected[:5, ::7] = (places[:5, None] + places[::7]) % 3
+    found = dmlrt.run(script, {"X": X}, ["X", "s"])
+    assert found["X"].nnz == np.count_nonzero(expected)
+    assert np.array_equal(found["X"].toarray(), expected)
+    assert found["s"] == pytest.approx((expected[:6] * places).sum())
 
 
 @pytest.mark.parametrize("rows", [1, 4, 9, (1, 9), (3, 5), None])
