@@ -26,7 +26,7 @@ KERNEL_TESTS = [
     "tests/gpu/images",
     *(f"tests/gpu/test_{name}.py" for name in ("arithmetic", "copying")),
     *(
-        f"tests/runtime/test_placement.py::test_{name}"
+        f"tests/runtime/placement/test_placement.py::test_{name}"
         for name in (
             "sparse_matrices_give_the_hosts_results",
             "sparse_work_and_det_stay_on_the_gpu",

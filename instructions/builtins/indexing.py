@@ -98,6 +98,8 @@ def _(X: Matrix, rows: Index, cols: Index) -> Matrix:
         return settle(chosen if cols is None else chosen[:, across])
     if down.stop - down.start == 1:
         return _part_of_row(X, down.start, across)
+    if across.stop - across.start == 1:
+        return _part_of_column(X, down, across.start)
     if across != slice(0, X.shape[1]):
         return settle(X[down, across])
     starts = X.indptr[down.start : down.stop + 1]
@@ -114,6 +116,15 @@ def _part_of_row(X: Sparse, row: int, across: slice) -> Matrix:
         return from_rows(shape, values, columns, np.array([0, len(values)], columns.dtype))
     cells = np.zeros(shape, X.dtype)
     cells[0, columns] = values
+    return cells
+
+
+def _part_of_column(X: Sparse, down: slice, column: int) -> Dense:
+    require_matrix(down.stop - down.start, 1, itemsize=X.dtype.itemsize)
+    starts = X.indptr[down.start : down.stop + 1]
+    stored = starts[0] + np.flatnonzero(X.indices[starts[0] : starts[-1]] == column)
+    cells = np.zeros((down.stop - down.start, 1), X.dtype)
+    cells[starts.searchsorted(stored.astype(starts.dtype), "right") - 1, 0] = X.data[stored]
     return cells
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from ...lang.fusion.groups import Group, Node, Role
 from .c_expressions import native_form
 from .nodes import (
-    PRODUCTS,
     WIDEST_PRODUCT,
     is_costly,
     is_sparse_at,
@@ -37,7 +36,7 @@ def can_fuse(group: Group) -> bool:
 def suits_builtin_better(group: Group) -> bool:
     """A product by itself is left to `%*%`, unless it is of short dense rows and one column."""
     node = group.nodes[0]
-    if len(group.nodes) > 1 or node.role not in PRODUCTS:
+    if len(group.nodes) > 1 or not node.role.is_product:
         return False
     is_narrow = result_shape(node)[1] == 1 and group.cols <= WIDEST_PRODUCT
     return not is_narrow or is_sparse_at(group, places_read(node)[0])
@@ -49,7 +48,7 @@ def _suits(group: Group, node: Node) -> bool:
     rows, cols = result_shape(node)
     if node.role.spans_rows and rows * cols > _FEW_SUMS and group.rows < _ROWS_FOR_MANY_SUMS:
         return False
-    if node.role not in PRODUCTS:
+    if not node.role.is_product:
         return "Index" not in node.builtin.name or group.cols <= _MOST_COLUMNS_TO_INDEX
     a = places_read(node)[0]
     depth, is_cross = width_of(group, a), node.role is Role.CROSS_PRODUCT
@@ -68,7 +67,7 @@ def dense_work(group: Group) -> float:
 
 def _work_of_row(group: Group, node: Node) -> float:
     cols = loop_width(group, node)
-    if node.role in PRODUCTS:
+    if node.role.is_product:
         is_sparse = is_sparse_at(group, places_read(node)[0])
         return _ROW if is_sparse else cols * (_CELL / 2 + _TERM * result_shape(node)[1])
     if node.role is not Role.CELL:

@@ -9,7 +9,7 @@ from ..native.machine import register_bytes
 from ..reductions import MOST_CELLS_ADDED_WIDE
 from ..tuned.tiles import round_up
 from . import folds
-from .nodes import PRODUCTS, is_sparse_at, loop_width, node_at, places_read, result_shape, width_of
+from .nodes import is_sparse_at, loop_width, node_at, places_read, result_shape, width_of
 from .stages import Stage, stages_of
 
 #: A multiple of any vector's lanes, and of a cache line.
@@ -74,7 +74,7 @@ class Layout:
     def fold(self, node: Node) -> int:
         """Sums are compensated where they are long, or where the unfused ones have extra bits."""
         plain = folds.fold_of(node.builtin.name)
-        if plain != folds.SUM or node.role in PRODUCTS or not self._is_double:
+        if plain != folds.SUM or node.role.is_product or not self._is_double:
             return plain
         width = loop_width(self.group, node)
         is_long = width >= _LONG_ROW if node.role is Role.ROW_AGGREGATE else self.is_total(node)
@@ -122,7 +122,7 @@ class Layout:
     def _least_rows(self, stage: Stage) -> int:
         """Enough for whole tiles, and to repay reading and writing a cross product's sums."""
         node = node_at(self.group, stage.places[0])
-        if node.role not in PRODUCTS:
+        if not node.role.is_product:
             return 1
         return self.lanes * 2 if 1 in (node.shape or ()) else _ROWS_OF_TILED_BLOCK
 

@@ -8,7 +8,6 @@ from ...lang.fusion.groups import Constant, Group, Node, Role
 from ...lang.types import Shape
 from .c_expressions import native_form
 
-PRODUCTS = (Role.PRODUCT, Role.CROSS_PRODUCT)
 WIDEST_UNROLLED = 32
 #: Beyond this many columns, BLAS's packing of the factors repays itself.
 WIDEST_PRODUCT = 64
@@ -51,7 +50,7 @@ def is_costly(node: Node) -> bool:
 
 
 def has_products(group: Group) -> bool:
-    return any(node.role in PRODUCTS for node in group.nodes)
+    return any(node.role.is_product for node in group.nodes)
 
 
 def widest_fixed(group: Group) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from ...lang.fusion.groups import Role
-from .nodes import PRODUCTS, is_sparse_at, node_at, places_read, width_of
+from .nodes import is_sparse_at, node_at, places_read, width_of
 from .products import ROWS_OF_DOTS
 from .sparse_products import SHORT_ROW
 from .writer import Writer
@@ -69,7 +69,7 @@ def _fetching(out: Writer, place: int, streamed: int, cells_of_step: float) -> t
     readers = [
         at
         for at, each in enumerate(group.nodes, len(group.inputs))
-        if each.role in PRODUCTS and streamed in each.operands
+        if each.role.is_product and streamed in each.operands
     ]
     rows_ahead = f"(count + count * {readers.index(place)} // {len(readers)})"
     ahead = f"m{streamed} + {rows_ahead} * {out.down(streamed)}"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ...lang.fusion.groups import Group, Node, Role
-from .nodes import PRODUCTS, WIDEST_UNROLLED, is_costly, loop_width, places_read
+from .nodes import WIDEST_UNROLLED, is_costly, loop_width, places_read
 
 
 class Stage(NamedTuple):
@@ -25,7 +25,7 @@ def stages_of(group: Group, strided: bool) -> list[Stage]:
     ready_in: dict[int, int] = {}
     stays_flat: set[int] = set()
     for place, node in enumerate(group.nodes, len(group.inputs)):
-        width = 0 if node.role in PRODUCTS else loop_width(group, node)
+        width = 0 if node.role.is_product else loop_width(group, node)
         is_flat = width == 1 or _ignores_rows(group, node, width, strided)
         needs_flat = is_flat and width <= WIDEST_UNROLLED and is_costly(node)
         at = max((ready_in.get(each, 0) for each in places_read(node)), default=0)

@@ -25,6 +25,10 @@ class Role(Enum):
     CROSS_PRODUCT = "cross product"
 
     @property
+    def is_product(self) -> bool:
+        return self in (Role.PRODUCT, Role.CROSS_PRODUCT)
+
+    @property
     def spans_rows(self) -> bool:
         return self in (Role.COLUMN_AGGREGATE, Role.TOTAL, Role.CROSS_PRODUCT)
 

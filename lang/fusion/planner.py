@@ -8,6 +8,7 @@ from heapq import heapify, heappop, heappush
 from itertools import pairwise
 from typing import NamedTuple
 
+from ..types import Shape
 from .groups import Constant, Group, Node, Role
 from .operations import Operation, Operations
 from .targets import Target
@@ -30,7 +31,7 @@ def plan(operations: Operations, target: Target) -> list[Step]:
 
 
 def _operands(operation: Operation) -> tuple[int, ...]:
-    is_product = operation.role in (Role.PRODUCT, Role.CROSS_PRODUCT)
+    is_product = operation.role is not None and operation.role.is_product
     return operation.arguments[:2] if is_product else operation.arguments
 
 
@@ -89,35 +90,45 @@ class _Planner:
     def _accepted(self, members: _Members) -> tuple[Group, list[int]] | None:
         """The group without its outputs, and the slots of its inputs."""
         operations = [self._makers[slot] for slot in sorted(members)]
+        if not all(self._may_join(each, members) for each in operations):
+            return None
         read = dict.fromkeys(slot for each in operations for slot in _operands(each))
         inputs = [slot for slot in read if slot not in members and slot not in self._literals]
         place_of = {slot: place for place, slot in enumerate([*inputs, *sorted(members)])}
-        nodes, sizes, by_rows = [], set(), False
-        for operation in operations:
-            role, operands = operation.role, _operands(operation)
-            inner = [self._makers[slot].role for slot in operands if slot in members]
-            if role is None or any(each is None or each.spans_rows for each in inner):
-                return None
-            if role is Role.PRODUCT and operands[1] in members:
-                return None
-            shape = self._forms[operation.result].shape
-            rows, cols = (shape if role is Role.CELL else self._forms[operands[0]].shape) or (0, 0)
-            sizes.add((rows, cols))
-            if role in (Role.PRODUCT, Role.CROSS_PRODUCT):
-                by_rows = True
-                sizes.add((rows, shape[1] if shape else 0))
-            by_rows |= Role.ROW_AGGREGATE in inner
-            places = tuple(
-                place_of[slot] if slot in place_of else Constant(float(self._literals[slot]))
-                for slot in operands
-            )
-            transposed = role is Role.PRODUCT and bool(self._literals[operation.arguments[3]])
-            nodes.append(Node(role, operation.builtin, places, shape, transposed))
+        nodes = tuple(self._node(each, place_of) for each in operations)
+        sizes = {size for each in operations for size in self._sizes_walked(each)}
         if len({rows for rows, _ in sizes}) > 1 or any(0 in size for size in sizes):
             return None
-        forms = tuple(self._forms[slot] for slot in inputs)
-        group = Group(*max(sizes), by_rows or len(sizes) > 1, forms, tuple(nodes), ())
+        inner = (self._makers[slot].role for slot in read if slot in members)
+        has_products = any(node.role.is_product for node in nodes)
+        by_rows = has_products or len(sizes) > 1 or Role.ROW_AGGREGATE in inner
+        group = Group(*max(sizes), by_rows, tuple(self._forms[slot] for slot in inputs), nodes, ())
         return (group, inputs) if self._target.accepts(group) else None
+
+    def _may_join(self, operation: Operation, members: _Members) -> bool:
+        """Whether what it reads of the others is at hand while one row is."""
+        role, operands = operation.role, _operands(operation)
+        inner = (self._makers[slot].role for slot in operands if slot in members)
+        if role is None or any(each is None or each.spans_rows for each in inner):
+            return False
+        return role is not Role.PRODUCT or operands[1] not in members
+
+    def _node(self, operation: Operation, place_of: dict[int, int]) -> Node:
+        assert operation.role is not None
+        places = tuple(
+            place_of[slot] if slot in place_of else Constant(float(self._literals[slot]))
+            for slot in _operands(operation)
+        )
+        transposed = operation.role is Role.PRODUCT and bool(self._literals[operation.arguments[3]])
+        shape = self._forms[operation.result].shape
+        return Node(operation.role, operation.builtin, places, shape, transposed)
+
+    def _sizes_walked(self, operation: Operation) -> list[Shape]:
+        role, result = operation.role, self._forms[operation.result].shape or (0, 0)
+        if role is Role.CELL:
+            return [result]
+        first = self._forms[operation.arguments[0]].shape or (0, 0)
+        return [first, (first[0], result[1])] if role and role.is_product else [first]
 
     def _read_by(self, members: _Members) -> set[int]:
         """The results of other operations that these read."""

@@ -7,7 +7,7 @@ import pickle
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
-from ...instructions.fused.nodes import PRODUCTS, is_sparse_at, node_at, places_read
+from ...instructions.fused.nodes import is_sparse_at, node_at, places_read
 from ...instructions.fused.target import HostTarget
 from ...instructions.registry import builtin_table
 from ...instructions.session import Session
@@ -141,7 +141,7 @@ def _for_block(recipe: bytes, forms: tuple[Form, ...]) -> tuple[Group, FusedKern
     )
     group = whole._replace(rows=rows, inputs=forms, nodes=nodes)
     # A block may be sparse where the plan is not, and a kernel takes that only as a product's A.
-    must_be_dense = (at for node in nodes for at in places_read(node)[node.role in PRODUCTS :])
+    must_be_dense = (at for node in nodes for at in places_read(node)[node.role.is_product :])
     reads_sparse = any(is_sparse_at(group, place) for place in must_be_dense)
     target = HostTarget(reuse=False)  # the operands are Dask's
     return group, target.kernel([group]) if not reads_sparse and target.accepts(group) else None
@@ -152,7 +152,7 @@ def _call_by_call(session: Session, group: Group, values: list[Any]) -> list[Any
     last_reader = {place: node for node in group.nodes for place in places_read(node)}
     for node in group.nodes:
         arguments = [at.value if isinstance(at, Constant) else values[at] for at in node.operands]
-        if node.role in PRODUCTS:
+        if node.role.is_product:
             arguments += [node.role is Role.CROSS_PRODUCT, node.transposed]
         values.append(instruction_of(node.builtin.declaration)(session, *arguments))
         for at in places_read(node):

@@ -16,7 +16,7 @@ from ...gpu.errors import GPUError, OutOfDeviceMemory
 from ...instructions.gpu.calling import Deferred, Traits
 from ...instructions.gpu.fused.target import GpuTarget
 from ...instructions.values import is_sparse
-from ...lang.fusion.groups import Group, Role
+from ...lang.fusion.groups import Group
 from ...lang.fusion.targets import FusedKernel, Target
 from .calls import as_fault
 from .copies import MAY_BE_ON_DEVICE, Copies
@@ -98,6 +98,6 @@ def _traits(groups: Sequence[Group]) -> Traits:
     for group in groups:
         cells += max(math.prod(node.shape or ()) for node in group.nodes)
         for node in group.nodes:
-            if node.role in (Role.PRODUCT, Role.CROSS_PRODUCT) and node.shape:
+            if node.role.is_product and node.shape:
                 work += math.prod(group.shape_of(node.operands[0]) or ()) * node.shape[1]
     return Traits(cells=lambda *_: cells, work=lambda *_: work)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -27,6 +28,8 @@ COST_OF_TEXT = 300
 _ROUNDS_WITH_MATRICES = 1000
 _MOST_VARIANTS, _MOST_TRANSLATIONS = 8, 64
 _INPUTS = frozenset([np.ndarray, int, float, bool, str, type(None)])
+#: A loop, the types of its inputs and, if it computes with matrices, their shapes.
+_Key = tuple[Any, ...]
 
 
 class Nest:
@@ -39,8 +42,8 @@ class Nest:
         self.left = 0 if at_once else self._patience
         #: What the latest entries into machine code have saved, in statements.
         self._gain = 0
-        self._variants: dict[tuple[Any, ...], NativeLoop | None] = {}
-        self._translations: dict[tuple[Any, ...], NativeLoop | None] = {}
+        self._variants: dict[_Key, NativeLoop | None] = {}
+        self._translations: dict[_Key, NativeLoop | None] = {}
 
     def of_run(self, session: RunSession) -> Nest:
         """A count for one run alone. Machine code rounds otherwise on matrices, and what ran
@@ -65,13 +68,7 @@ class Nest:
         if self._work_with_matrices:
             shapes = {place: _capped(X.shape) for place, X in matrices.items()}
         key = loop, *map(type, inputs), *(shapes or {}).values()
-        if key not in self._variants:
-            saved = self._patience * _NANOSECONDS_OF_STATEMENT
-            is_full = len(self._variants) >= _MOST_VARIANTS
-            if is_full or not session.native.pays((self, key), saved, self):
-                return None
-            self._variants[key] = self._translated(key, inputs, shapes)
-        native = self._variants[key]
+        native = self._variant(session, key, inputs, shapes)
         if native is None or not all(owned[place] for place in native.written):
             return None
         if not all(X.flags.aligned and X.dtype == session.dtype for X in matrices.values()):
@@ -89,8 +86,19 @@ class Nest:
             self.left = min(self.left, _COST_OF_ENTRY)
         return carried
 
+    def _variant(
+        self, session: RunSession, key: _Key, inputs: Sequence[Any], shapes: dict[int, Shape] | None
+    ) -> NativeLoop | None:
+        if key not in self._variants:
+            saved = self._patience * _NANOSECONDS_OF_STATEMENT
+            is_full = len(self._variants) >= _MOST_VARIANTS
+            if is_full or not session.native.pays((self, key), saved, self):
+                return None
+            self._variants[key] = self._translated(key, inputs, shapes)
+        return self._variants[key]
+
     def _translated(
-        self, key: tuple[Any, ...], inputs: tuple[Any, ...], shapes: dict[int, Shape] | None
+        self, key: _Key, inputs: Sequence[Any], shapes: dict[int, Shape] | None
     ) -> NativeLoop | None:
         from .running import NativeLoop
         from .translation import Untranslatable

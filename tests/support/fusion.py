@@ -15,7 +15,7 @@ def check_promises(group):
         assert not any(role.spans_rows for role in read)
         rows, cols = node.shape if node.role is Role.CELL else group.shape_of(node.operands[0])
         assert rows == group.rows and 0 < cols <= group.cols
-        is_product = node.role in (Role.PRODUCT, Role.CROSS_PRODUCT)
+        is_product = node.role.is_product
         assert node.role is not Role.PRODUCT or node.operands[1] < first
         for side, each in enumerate(node.operands):
             if each in range(first) and group.inputs[each].sparse:
@@ -48,7 +48,7 @@ def _compute(groups, session, operands):
         assert [getattr(each, "shape", None) for each in values] == [f.shape for f in group.inputs]
         for node in group.nodes:
             read = [o.value if isinstance(o, Constant) else values[o] for o in node.operands]
-            if node.role in (Role.PRODUCT, Role.CROSS_PRODUCT):
+            if node.role.is_product:
                 read += [node.role is Role.CROSS_PRODUCT, node.transposed]
             values.append(session.call(node.builtin.name, *read))
             assert getattr(values[-1], "shape", None) == node.shape

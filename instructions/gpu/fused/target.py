@@ -23,7 +23,6 @@ _WIDEST_FOR_FEW_ROWS = 2**14
 # With fewer columns, too many threads would add to the same cell at once.
 _FEWEST_COLUMNS_TO_SCATTER = 1024
 _MOST_LONG_VECTORS = 2
-_PRODUCTS = Role.PRODUCT, Role.CROSS_PRODUCT
 
 
 class GpuTarget:
@@ -80,7 +79,7 @@ class GpuTarget:
         others = [node for place, node in _numbered(group) if place != leading.place]
         if max(leading.a, leading.b) >= len(group.inputs) or (leading.turn_a and others):
             return False
-        refused = [*_PRODUCTS]
+        refused = [Role.PRODUCT, Role.CROSS_PRODUCT]
         if tiles.best_tile(self._gpu, *leading.sizes):
             # Joining the blocks would hold up the next product. A graph runs it beside that.
             refused.append(Role.COLUMN_AGGREGATE)
@@ -124,7 +123,7 @@ def _width_of_work(group: Group, node: Node) -> int:
 def _suits_cublas(group: Group, node: Node) -> bool:
     """Whether it multiplies a large stored matrix with vectors for which a lane lacks registers."""
     first = node.operands[0]
-    if node.role not in _PRODUCTS or first not in range(len(group.inputs)):
+    if not node.role.is_product or first not in range(len(group.inputs)):
         return False
     width, vectors = _width(group, first), (node.shape or (0, 0))[1]
     is_large = width > SHORT_ROW and group.rows * width > FEW_CELLS
@@ -134,7 +133,7 @@ def _suits_cublas(group: Group, node: Node) -> bool:
 def _leading_product(group: Group) -> Leading | None:
     """The first product in which neither its first factor's rows nor its own are narrow."""
     for place, node in _numbered(group):
-        if node.role not in _PRODUCTS or node.shape is None:
+        if not node.role.is_product or node.shape is None:
             continue
         a, b = (each for each in node.operands if isinstance(each, int))
         crosses = node.role is Role.CROSS_PRODUCT
