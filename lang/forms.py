@@ -35,7 +35,9 @@ def find_forms(
             forms.append(ir.Form(signature, tuple(slots)))
         except Fault as fault:
             unknown = set(names) - {None, *(each.name for each in signature.parameters)}
-            faults.append(((len(unknown), abs(len(signature.parameters) - len(names))), fault))
+            distance = len(unknown), abs(len(signature.parameters) - len(names))
+            # With its traceback it would make a cycle that keeps every caller's matrices.
+            faults.append((distance, fault.with_traceback(None)))
     if not forms:
         raise min(faults, key=lambda each: each[0])[1]  # that of the form that comes nearest
     return forms

@@ -60,7 +60,7 @@ class Choice:
             try:
                 return self._network(rival, self._problem, lengths)
             except (OutOfDeviceMemory, NotCapturable) as failure:
-                hindrance = failure
+                hindrance = failure.with_traceback(None)  # or a cycle would keep the arguments
             except NotSupported:
                 continue
         if hindrance is not None:

@@ -79,15 +79,16 @@ class Replayer:
         if self._meets_new_sparse(run.captured) and any(by_layout.values()):
             return False, next(counters), run.layout.nested(run.leaves())
         layout, traces, ended, counter = None, [], True, None
-        for counter in counters:
-            if session.check:
-                session.check()
-            if run.layout is not layout:
-                layout = run.layout
-                traces = by_layout.setdefault(layout, [])
-            if not self._round(session, run, traces, counter):
-                ended = False
-                break
+        with closing(run):
+            for counter in counters:
+                if session.check:
+                    session.check()
+                if run.layout is not layout:
+                    layout = run.layout
+                    traces = by_layout.setdefault(layout, [])
+                if not self._round(session, run, traces, counter):
+                    ended = False
+                    break
         if len(by_layout) + len(self._traces) > 4 * _MOST_TRACES:
             self._forget_layouts_without_traces()
         return ended, counter, run.layout.nested(run.leaves(to_keep=True))

@@ -116,6 +116,10 @@ class Run:
                 session.print(line)
         return True
 
+    def close(self) -> None:
+        """The launches refer to the run, which must not keep its matrices any longer."""
+        self._launches.clear()
+
     def leaves(self, *, to_keep: bool = False) -> list[Value]:
         """The carried leaves. Matrices are in the graphs' memory, unless they are `to_keep`."""
         self.read_alarm()
