@@ -85,7 +85,7 @@ def from_rows(shape: Shape, values: Dense, columns: Dense, starts: Dense) -> Mat
 
 def stored_in_row(S: Sparse, row: int, start: int, stop: int) -> slice:
     """Which of the stored cells lie in this row and these columns, from 0. SciPy is slow to say."""
-    columns, first, last = S.indices.data, S.indptr.item(row), S.indptr.item(row + 1)
+    columns, first, last = S.indices, S.indptr.item(row), S.indptr.item(row + 1)
     first = bisect_left(columns, start, first, last)
     return slice(first, bisect_left(columns, stop, first, last))
 
