@@ -46,7 +46,7 @@ class Parfor(NamedTuple):
     def run(
         self,
         session: RunSession,
-        iterations: Iterable[int],
+        iterations: range,
         state: Sequence[Value],
         inputs: Sequence[Value],
     ) -> list[Value]:

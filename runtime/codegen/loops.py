@@ -110,7 +110,9 @@ class LoopWriter(InstructionWriter, ABC):
             return None
         if is_scalar_loop(loop, self._ownership):
             nest = self._nest or Nest(at_once)
-            return _Heat(self._refer(nest), work_of_round(loop), nest)
+            # A run of a parfor may have a single round, so its inner loops do not wait for it.
+            is_parfor = isinstance(loop, ir.For) and loop.parallel is not None
+            return _Heat(self._refer(nest), work_of_round(loop), None if is_parfor else nest)
         is_forced = engine.placement is not None and engine.settings.force_gpu
         suits_engine = engine.dtype == np.float64 and not is_forced
         if not suits_engine or not is_small_matrix_loop(loop, self._ownership):

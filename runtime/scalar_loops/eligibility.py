@@ -90,7 +90,7 @@ def _qualifies(
                 suits(statement) and not copies
             )
         elif isinstance(statement, ir.For):
-            is_native = statement.parallel is None
+            is_native = statement.parallel is None or statement is loop  # one run of a parfor
         else:
             is_native = isinstance(statement, ir.Compound | ir.RequireSet | ir.Fit)
         if not is_native or len(statements) > most:

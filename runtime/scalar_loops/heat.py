@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...instructions.native.errors import Unavailable
+from ...instructions.sparsity import dense
+from ...instructions.values import is_sparse
 from ...lang import ir
 from ...lang.types import Shape
 from .eligibility import MOST_CELLS
@@ -27,7 +29,9 @@ COST_OF_TEXT = 300
 # Calls on matrices take long to compile: about as long as to run some thousand times.
 _ROUNDS_WITH_MATRICES = 1000
 _MOST_VARIANTS, _MOST_TRANSLATIONS = 8, 64
-_INPUTS = frozenset([np.ndarray, int, float, bool, str, type(None)])
+# A sparse matrix that the loop only reads goes in as a dense copy, made anew at each entry.
+_MOST_CELLS_MADE_DENSE, _CELLS_OF_STATEMENT = 2**22, 16
+_SCALARS = frozenset([int, float, bool, str, type(None)])
 #: A loop, the types of its inputs and, if it computes with matrices, their shapes.
 _Key = tuple[Any, ...]
 
@@ -57,33 +61,38 @@ class Nest:
         self, session: RunSession, loop: ir.Loop, owned: list[bool], *inputs: Any
     ) -> list[Any] | None:
         """Run the loop's remaining rounds and give its carried values, or else give None."""
-        self.left = 0 if self._at_once else self._patience
+        self.left = wait = 0 if self._at_once else self._patience
         if placement := session.engine.placement:  # what the loop captures, it only reads
             captured = map(placement.copies.if_downloaded, inputs[len(owned) :])
             inputs = *inputs[: len(owned)], *captured
-        if not _INPUTS.issuperset(map(type, inputs)):
+        if (copied := _cells_to_copy(inputs, len(owned))) is None:
             return None
-        matrices = {place: X for place, X in enumerate(inputs) if type(X) is np.ndarray}
+        places = [place for place, each in enumerate(inputs) if type(each) not in _SCALARS]
         shapes = None
         if self._work_with_matrices:
-            shapes = {place: _capped(X.shape) for place, X in matrices.items()}
+            shapes = {place: _capped(inputs[place].shape) for place in places}
         key = loop, *map(type, inputs), *(shapes or {}).values()
         native = self._variant(session, key, inputs, shapes)
         if native is None or not all(owned[place] for place in native.written):
             return None
-        if not all(X.flags.aligned and X.dtype == session.dtype for X in matrices.values()):
+        inputs = tuple(map(dense, inputs)) if copied else inputs
+        if not all(inputs[at].flags.aligned and inputs[at].dtype == session.dtype for at in places):
             return None
         if before_write := session.engine.lowering.before_write:
             for place in native.written:
                 before_write(inputs[place])
+        soon = min(wait, _COST_OF_ENTRY)
+        if self._gain:  # other threads of a parfor go by this count meanwhile
+            self.left = soon
         try:
             carried, work = native.run(session, inputs)
         except Unavailable:  # before any round has run
             self._variants[key] = None
             return None
-        self._gain = max(0, min(self._gain + work - _COST_OF_ENTRY, PATIENCE))
-        if self._gain:  # or the loop is too short, however often it runs
-            self.left = min(self.left, _COST_OF_ENTRY)
+        copying = copied // _CELLS_OF_STATEMENT
+        self._gain = max(0, min(self._gain + work - _COST_OF_ENTRY - copying, PATIENCE))
+        # Without a gain the loop is too short, however often it runs.
+        self.left = soon if self._gain else wait + copying
         return carried
 
     def _variant(
@@ -112,6 +121,17 @@ class Nest:
             self._translations.clear()
         self._translations[key] = native
         return native
+
+
+def _cells_to_copy(inputs: Sequence[Any], carried: int) -> int | None:
+    """How many cells the sparse inputs have, or None if machine code cannot take the inputs."""
+    cells = 0
+    for place, each in enumerate(inputs):
+        if type(each) is not np.ndarray and type(each) not in _SCALARS:
+            if place < carried or not is_sparse(each):
+                return None
+            cells += each.shape[0] * each.shape[1]
+    return cells if cells <= _MOST_CELLS_MADE_DENSE else None
 
 
 def _capped(shape: Shape) -> Shape:

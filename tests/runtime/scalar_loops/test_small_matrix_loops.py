@@ -42,6 +42,8 @@ LOOPS = {
         r = r * rand(rows=1, cols=4, min=-2, max=0.5, seed=i) + z }""",
     "in a parfor": """r = X * 0
         parfor (k in 1:n) { v = X[k, ]; for (i in 1:3) v = v * i + 1; r[k, ] = v }""",
+    "nested parfors": """r = matrix(0, n, n)
+        parfor (i in 1:n, par=1) parfor (j in 1:n, par=1) r[i, j] = sum((X[i, ] - X[j, ]) ^ 2)""",
 }
 TWICE = "twice = function(matrix[double] A) return (matrix[double] B) { B = A + A }\n"
 
@@ -120,12 +122,28 @@ def test_rows_of_a_large_matrix(entries):
         ("r = X; for (i in 1:n)\nr = r %*% r", X),
         ("r = X + 0; for (i in 1:n)\nr[i, ] = r[, 1]", X),
         ("r = X; for (i in 1:n) r = r + sum(r)", np.zeros((0, 3))),
-        ("r = 0; for (i in 1:n) r = r + sum(X[i, ])", scipy.sparse.eye_array(999, format="csr")),
+        ("r = 0; for (i in 1:n) r = r + sum(X[i, ])", scipy.sparse.eye_array(2999, format="csr")),
     ],
 )
-def test_large_changing_misfitting_empty_and_sparse_matrices_stay_in_python(script, cells, entries):
+def test_large_changing_misfitting_and_empty_matrices_stay_in_python(script, cells, entries):
     agree(script, cells)
     assert not entries
+
+
+@pytest.mark.parametrize("read", ["sum(X[i, ] * i)", "as.scalar(X[i, i + 1])"])
+def test_a_sparse_matrix_that_is_only_read_goes_in_as_a_copy(read, entries):
+    cells = scipy.sparse.diags_array(np.arange(1.0, 300), offsets=1, format="csr")
+    agree(f"r = 0; for (i in 1:n) r = r + {read}", cells)
+    assert entries
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_the_runs_of_a_parfor_go_into_machine_code(threads, entries):
+    script = """A = matrix(0, 40, 4); B = X[1, ]
+        parfor (i in 1:40) { x = X[i %% n + 1, ]; A[i, ] = x * i; B += x }
+        r = rbind(A, B)"""
+    agree(script, threads=threads)
+    assert entries
 
 
 def test_single_precision_stays_in_python(entries):
