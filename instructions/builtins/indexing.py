@@ -162,10 +162,9 @@ def assign_sparse(X: Matrix, value: Any, owned: bool, rows: Index, cols: Index) 
     if cells <= _DENSE_IF_ASSIGNED or filling:
         return assign.kernel(dense(X), dense(value), True, rows, cols)
     band, across = select_both(X, rows, cols)
-    height = band.stop - band.start if isinstance(band, slice) else None
-    if height == 1 and isinstance(across, slice) and X.shape[1] <= _DENSE_IF_ASSIGNED:
-        return _with_part_of_row(X, band, across, value)
-    if isinstance(band, slice) and height != X.shape[0]:
+    if isinstance(band, slice) and (height := band.stop - band.start) < X.shape[0]:
+        if height == 1 and isinstance(across, slice) and X.shape[1] <= _DENSE_IF_ASSIGNED:
+            return _with_part_of_row(X, band, across, value)
         new = csr(assign_sparse(X[band, :], value, False, None, cols))
         stored = slice(X.indptr.item(band.start), X.indptr.item(band.stop))
         return _spliced(X, band, stored, new.data, new.indices, new.indptr[1:-1])
