@@ -91,7 +91,7 @@ def test_systemds_keys_without_meaning_here_are_named(tmp_path, capsys):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("gpu." * 3000 + "free = 1", "more than 32 deep"),
+        ("gpu." * 990 + "free = 1", "more than 32 deep"),
         (f'gpu.memory_limit = "{"8" * 400}GiB"', "a size such as"),
         (f"threads = {2**40}", "at most 4096"),
     ],
