@@ -50,8 +50,10 @@ class Ownership:
         """Whether the statement's matrices share memory with nothing."""
         if not isinstance(statement, ir.Apply):
             return False
-        signatures = (form.signature for form in forms_of(statement))
-        return all(each.fresh for each in signatures if each.results[0].overlaps(Kind.MATRIX))
+        return all(
+            signature.fresh or not any(kind.overlaps(Kind.MATRIX) for kind in signature.results)
+            for signature, _ in forms_of(statement)
+        )
 
     def exposed_by(self, statement: ir.Statement) -> list[ir.Value]:
         """The tracked operands that live on, and whose memory the results may share."""

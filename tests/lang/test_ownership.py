@@ -41,3 +41,14 @@ def test_values_are_released_at_their_last_use():
     steps = "\n".join(f"X{k + 1} = X{k} + 1" for k in range(8))
     loop = "for (i in 1:3) { T = X8 * 2; X8 = T - 1 }"
     assert peak_in_matrices(f"X0 = matrix(1, 1000, 1000)\n{steps}\n{loop}\ns = sum(X8)") < 2.2
+
+
+@pytest.mark.parametrize("optimize", [True, False])
+@pytest.mark.parametrize("use", ["print({})", 'write({}, "seen.csv")', "eval('print', {})"])
+def test_a_view_may_go_to_a_builtin_that_gives_nothing(use, optimize, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    script = f"""M = matrix(1, 3, 3); V = t(M); M[1, 1] = 2
+        for (i in 1:2) {{ {use.format("M[1:2, ]")}; M[i, 3] = 0; {use.format("t(M)")} }}
+        s = sum(M) + 100 * sum(V)"""
+    config = dmlrt.Config.from_dict({"optimize": optimize})
+    assert dmlrt.run(script, outputs=["s"], config=config) == {"s": 908}

@@ -137,6 +137,8 @@ class _Writer:
         if self.chance.random() < 0.15:  # or much would be overwritten before it is seen
             names = scope.named(self.make.any_shape(scope))
             lines.append(f"print({' + '.join(f'sum(cumsum({name}))' for name in names)})")
+            if len(lines) % 2:  # a builtin that takes a view, and gives nothing
+                lines.append(f"print(t({names[0]}))")
         return lines
 
     def tame(self, scope, shape, depth=None):
