@@ -17,6 +17,7 @@ def _grouped(mark: str, decimal: str) -> re.Pattern[str]:
     return re.compile(rf"[+-]?[1-9]\d{{0,2}}(?:{mark}\d{{3}})+(?:{decimal}\d+)?", re.ASCII)
 
 
+AMBIGUOUS = "is ambiguous: its mark may be for decimals or for thousands"
 _OTHER_MARK = {".": ",", ",": "."}
 _GROUPED = {".": _grouped(",", r"\."), ",": _grouped(r"\.", ",")}
 _THIN_MARKS = "[\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}'’]"
@@ -55,7 +56,7 @@ class NumberStyle:
         """Why a word is no number, and what may help."""
         if is_ambiguous(word):
             return (
-                f"{quoted(word)} is ambiguous: its mark may be for decimals or for thousands",
+                f"{quoted(word)} {AMBIGUOUS}",
                 'name the decimal mark with decimal="," or decimal="."',
             )
         if is_number(word):

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from ...instructions.formats.catalog import format_by_extension
-from ...instructions.formats.numerals import PLAIN, decimal_note, is_ambiguous, is_number
+from ...instructions.formats.numerals import AMBIGUOUS, decimal_note, is_ambiguous, is_number
 from ...instructions.formats.options import SIDECAR_SUFFIX, Options
 from ...instructions.formats.reading import read_value
 from ...instructions.frames.casts import BadCell, distinct_items
@@ -76,9 +76,8 @@ class Rows:
         items = (item for each in columns for item in distinct_items(self.frame.columns[each])[1])
         words = [item for item in items if type(item) is str and "." in item and is_number(item)]
         if words and all(map(is_ambiguous, words)):
-            what, _ = PLAIN.objection(words[0])
             hint = "the training data had decimal commas; name this file's mark with data.decimal"
-            raise Fault(f"{self.origin}: {what}", hint)
+            raise Fault(f"{self.origin}: {words[0]!r} {AMBIGUOUS}", hint)
 
 
 def note(text: str) -> None:
@@ -149,6 +148,23 @@ def _are_in_other_orders(features: Any, target: Any) -> bool:
 
 
 def _from_file(path: str, keys: Mapping[str, Any], names: Collection[str]) -> Rows:
+    frame, notes = _read_table(path, keys, names)
+    shows_commas = any(decimal_note(",") in text for text in notes)
+    # The reader leaves such a column as text, which would then be taken for plain numbers.
+    if shows_commas and any(AMBIGUOUS in text for text in notes):
+        if not os.path.isfile(path):
+            raise Fault(f"{path} has numbers with commas and with points", 'set data.decimal=","')
+        frame, notes = _read_table(path, {**keys, "decimal": ","}, names)
+        notes.append(f"{path}: {decimal_note(',')}, and '.' to group thousands")
+    for text in dict.fromkeys(notes):
+        note(text.replace("header=TRUE", "data.header = true"))
+    return Rows(frame, path, is_file=True, decimal="," if shows_commas else keys.get("decimal"))
+
+
+def _read_table(
+    path: str, keys: Mapping[str, Any], names: Collection[str]
+) -> tuple[Frame, list[str]]:
+    """With the reader's notes."""
     stated = {READ_OPTIONS[key]: keys[key] for key in READ_OPTIONS if keys.get(key, []) != []}
     format = format_by_extension(path)
     is_described = os.path.exists(path + SIDECAR_SUFFIX) and not (format and format.name == "csv")
@@ -170,10 +186,7 @@ def _from_file(path: str, keys: Mapping[str, Any], names: Collection[str]) -> Ro
     if not names and "header" not in stated and _starts_with_names(frame) and os.path.isfile(path):
         frame, notes = read(header=True)
         notes.append(f"{path}, line 1: this line is taken to be a header; header=TRUE says so")
-    for text in dict.fromkeys(notes):
-        note(text.replace("header=TRUE", "data.header = true"))
-    shows_commas = any(decimal_note(",") in text for text in notes)
-    return Rows(frame, path, is_file=True, decimal="," if shows_commas else keys.get("decimal"))
+    return frame, notes
 
 
 def _starts_with_names(frame: Frame) -> bool:

@@ -313,3 +313,10 @@ def test_a_point_is_not_guessed_at_after_training_on_decimal_commas(tmp_path):
     (tmp_path / "new.csv").write_text("size;other\n1.250;1\n")
     with pytest.raises(dmlrt.DMLError, match="ambiguous"):
         dmlrt.load_model(tmp_path / "run").predict(tmp_path / "new.csv")
+
+
+def test_beside_decimal_commas_a_point_groups_thousands(run, tmp_path):
+    (tmp_path / "plain.csv").write_text("size;colour;age\n2.5;red;1250\n")
+    (tmp_path / "grouped.csv").write_text("size;colour;age\n2,5;red;1.250\n")
+    plain, grouped = (predicted(run, tmp_path / f"{n}.csv", tmp_path) for n in ("plain", "grouped"))
+    assert grouped == plain
